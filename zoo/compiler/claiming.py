@@ -1,0 +1,64 @@
+"""Decides which backend runs each node, and cuts the graph into regions."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
+
+from zoo import plugins
+from zoo.compiler.interface import Backend, Settings
+from zoo.errors import Error
+from zoo.graph import Graph, Tensor
+
+FALLBACKS = ("neon", "reference")
+
+
+@dataclass(frozen=True)
+class Claim:
+    backend: str
+    declined: Mapping[str, str]  # why each backend that was asked earlier said no
+    as_asked: bool  # false if it went to a fallback, or away from its target hint
+
+
+class Backends(dict[str, Backend]):
+    """One model's backends, each started when it is first asked about a node."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+
+    def __missing__(self, name: str) -> Backend:
+        kind = plugins.backend(name)
+        options = {key: value for key, value in self.settings.options.items() if key in kind.options}
+        return self.setdefault(name, kind(replace(self.settings, options=options)))
+
+
+def claim(graph: Graph, targets: Sequence[str], backends: Backends) -> dict[Tensor, Claim]:
+    """Asks a node's target hint first, then the targets in order, then the fallbacks."""
+    claims = {}
+    for node in graph.nodes:
+        hinted = [plugins.backend(node.hints.target).name] if node.hints.target else []
+        declined: dict[str, str] = {}
+        for name in dict.fromkeys([*hinted, *targets, *FALLBACKS]):
+            if (reason := _ask(backends[name], node)) is None:
+                claims[node] = Claim(name, declined, name in (hinted or targets))
+                break
+            declined[name] = reason
+        else:
+            raise Error(f"No backend can run layer {node.name!r}: {declined}.")
+    return claims
+
+
+def regions(graph: Graph, claims: Mapping[Tensor, Claim]) -> list[tuple[str, Graph]]:
+    """Each longest run of one backend's nodes, as a graph of its own."""
+    found = []
+    for name, run in groupby(graph.nodes, lambda node: claims[node].backend):
+        nodes = dict.fromkeys(run)
+        inputs = dict.fromkeys(x for node in nodes for x in node.inputs if x.batched and x not in nodes)
+        outputs = [x for x in nodes if x in graph.outputs or any(reader not in nodes for reader in graph.readers[x])]
+        found.append((name, Graph(list(inputs), outputs)))
+    return found
+
+
+def _ask(backend: Backend, node: Tensor) -> str | None:
+    if foreign := {x.dtype for x in (node, *node.inputs) if x.batched} - backend.dtypes:
+        return f"it has no {min(foreign)}"
+    return backend.decline(node)

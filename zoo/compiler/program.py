@@ -1,0 +1,95 @@
+"""A bound, simplified graph, compiled region by region."""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from zoo import plugins
+from zoo.compiler.claiming import Backends, claim, regions
+from zoo.compiler.interface import Executable, Settings
+from zoo.compiler.plan import Plan
+from zoo.errors import Error, Notice
+from zoo.graph import Graph, Tensor
+
+
+class Program:
+    """Trusts its caller to have checked the inputs, and to call from one thread at a time."""
+
+    def __init__(self, graph: Graph, targets: Sequence[str], settings: Settings, strict: bool = False) -> None:
+        self.graph = graph
+        backends = Backends(settings)
+        targets = [backends[plugins.backend(name).name].name for name in targets]
+        claims = claim(graph, targets, backends)
+        if unknown := sorted(set(settings.options).difference(*(backend.options for backend in backends.values()))):
+            raise Error(f"Neither the model nor {' nor '.join(backends)} takes {', '.join(map(repr, unknown))}.")
+        self._regions = [(region, backends[name].compile(region)) for name, region in regions(graph, claims)]
+        self.executables: list[Executable] = [executable for _, executable in self._regions]
+        used = dict.fromkeys(found.backend for found in claims.values())
+        steps = [step for executable in self.executables for step in executable.steps]
+        self.plan = Plan({name: backends[name].describe() for name in used}, steps, claims)
+        self.max_batch = min((executable.max_batch for executable in self.executables), default=1)
+        self._computed = frozenset(graph.nodes)
+        self._report_departures(strict)
+
+    @property
+    def device_arrays(self) -> tuple[type, ...]:
+        """The types other than NumPy's that `run` takes: a backend's own, if it computes every output."""
+        whole = len(self.executables) == 1 and self._computed.issuperset(self.graph.outputs)
+        return self.executables[0].device_arrays if whole else ()
+
+    def run(self, inputs: Sequence[Any]) -> list[Any]:
+        batch = inputs[0].shape[0]
+        if 0 < batch <= self.max_batch or isinstance(inputs[0], self.device_arrays):
+            return self._run_chunk(inputs)
+        outputs = [np.empty((batch, *_item_shape(x)), x.dtype.storage) for x in self.graph.outputs]
+        for start in range(0, batch, self.max_batch):
+            chunk = slice(start, start + self.max_batch)
+            for output, part in zip(outputs, self._run_chunk([x[chunk] for x in inputs]), strict=True):
+                output[chunk] = part
+        return outputs
+
+    def time_steps(self, inputs: Sequence[np.ndarray]) -> list[float]:
+        """Seconds for each of `plan.steps`, on a batch of at most `max_batch`."""
+        values = dict(zip(self.graph.inputs, inputs, strict=True))
+        return [seconds for executable, operands in self._walk(values) for seconds in executable.time_steps(operands)]
+
+    def close(self) -> None:
+        for executable in self.executables:
+            executable.close()
+
+    def _run_chunk(self, inputs: Sequence[Any]) -> list[Any]:
+        values = dict(zip(self.graph.inputs, inputs, strict=True))
+        for _ in self._walk(values):
+            pass
+        batch = inputs[0].shape[0]
+        return [values[x] if x in self._computed else _copy(x, values, batch) for x in self.graph.outputs]
+
+    def _walk(self, values: dict[Tensor, Any]) -> Iterator[tuple[Executable, list[Any]]]:
+        """Runs each region into `values`, and then yields it with its operands."""
+        for region, executable in self._regions:
+            operands = [values[x] for x in region.inputs]
+            operands = [np.ascontiguousarray(x) if isinstance(x, np.ndarray) else x for x in operands]
+            values.update(zip(region.outputs, executable.run(operands), strict=True))
+            yield executable, operands
+
+    def _report_departures(self, strict: bool) -> None:
+        lines = [
+            f"layer {names[0]!r}{f' and {len(names) - 1} more' if names[1:] else ''}: {departure}"
+            for departure, names in self.plan.departures().items()
+        ]
+        if lines and strict:
+            self.close()
+            raise Error(f"With strict=True, the model must run as asked, but {'; '.join(lines)}.")
+        if lines:
+            warnings.warn(f"The model does not run as asked: {'; '.join(lines)}.", Notice, stacklevel=4)
+
+
+def _item_shape(output: Tensor) -> tuple[int, ...]:
+    return output.shape[1:] if output.shape[:1] == (1,) else output.shape
+
+
+def _copy(output: Tensor, values: dict[Tensor, Any], batch: int) -> np.ndarray:
+    """An output that is an input or a constant, as an array of its own."""
+    return np.broadcast_to(values[output] if output.batched else output.read(), (batch, *_item_shape(output))).copy()

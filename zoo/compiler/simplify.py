@@ -1,0 +1,124 @@
+"""Rewrites that leave a bound graph's results as they are, with less to compute. Constants stay lazy throughout."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from zoo import plugins
+from zoo.compiler.interface import Settings
+from zoo.graph import DType, Graph, Tensor, lazy_constant, ops
+
+Rule = Callable[[Tensor], Tensor | None]
+
+
+def simplify(graph: Graph) -> Graph:
+    def rewrite(old: Tensor, inputs: tuple[Tensor, ...]) -> Tensor:
+        node = old if inputs == old.inputs else replace(old, inputs=inputs)
+        if inputs and not node.batched:
+            return fold_constant(node)
+        # A rule absorbs the one input that flows into its node, so nothing else may need that input.
+        flowing = [source for source in old.inputs if source.batched]
+        if len(flowing) == 1 and flowing[0] not in graph.inputs and graph.only_reader(flowing[0]):
+            return next(filter(None, (rule(node) for rule in RULES)), node)
+        return node
+
+    return graph.rewrite(rewrite)
+
+
+def fold_constant(node: Tensor) -> Tensor:
+    """`node`, which depends on constants alone, as a constant."""
+
+    def read() -> np.ndarray:
+        reference = plugins.backend("reference")(Settings(threads=1))
+        return reference.compile(Graph((), node)).run(())[0]
+
+    return lazy_constant(read, node.type, node.name)
+
+
+def scale_after_filter(node: Tensor) -> Tensor | None:
+    """filter(x) * factor, as in batch norm."""
+    if not (match := _per_channel(node, "mul")) or not _is_float_filter(match[0]):
+        return None
+    producer, factor = match
+    x, weights, bias = producer.inputs
+    by_output = (-1, *[1] * (len(weights.shape) - 1))
+    scaled_weights = _derive(weights, lambda values: values * factor.read().reshape(by_output))
+    return replace(producer, inputs=(x, scaled_weights, _derive(bias, lambda values: values * factor.read().ravel())))
+
+
+def shift_after_filter(node: Tensor) -> Tensor | None:
+    """filter(x) + shift."""
+    if not (match := _per_channel(node, "add")) or not _is_float_filter(match[0]):
+        return None
+    producer, shift = match
+    x, weights, bias = producer.inputs
+    return replace(producer, inputs=(x, weights, _derive(bias, lambda values: values + shift.read().ravel())))
+
+
+def padding_before_conv(node: Tensor) -> Tensor | None:
+    """conv(pad(x)), where the padding is zeros around the map."""
+    source = node.inputs[0]
+    if not (isinstance(node.op, ops.Conv) and isinstance(source.op, ops.Pad)):
+        return None
+    _, rows, columns, channels = source.op.widths
+    if source.op.mode != "constant" or source.op.value or any(channels) or _requantizes(source):
+        return None
+    (top, bottom), (left, right) = np.add(node.op.padding, (rows, columns)).tolist()
+    op = replace(node.op, padding=((top, bottom), (left, right)))
+    return replace(node, op=op, inputs=(source.inputs[0], *node.inputs[1:]))
+
+
+def reshape_twice(node: Tensor) -> Tensor | None:
+    source = node.inputs[0]
+    if isinstance(node.op, ops.Reshape) and isinstance(source.op, ops.Reshape) and not _requantizes(source):
+        return replace(node, inputs=source.inputs)
+    return None
+
+
+def transpose_twice(node: Tensor) -> Tensor | None:
+    source = node.inputs[0]
+    if isinstance(node.op, ops.Transpose) and isinstance(source.op, ops.Transpose) and not _requantizes(source):
+        order = tuple(source.op.order[axis] for axis in node.op.order)
+        return replace(node, op=ops.Transpose(order), inputs=source.inputs)
+    return None
+
+
+def transpose_of_nothing(node: Tensor) -> Tensor | None:
+    """A transpose that moves only axes of size 1 is a reshape."""
+    if not isinstance(node.op, ops.Transpose):
+        return None
+    moved = [axis for axis in node.op.order if node.inputs[0].shape[axis] > 1]
+    return replace(node, op=ops.Reshape(node.shape[1:])) if moved == sorted(moved) else None
+
+
+# A scale or shift in front of a convolution stays: the shift would also move the zeros that pad it.
+RULES: tuple[Rule, ...] = (
+    scale_after_filter,
+    shift_after_filter,
+    padding_before_conv,
+    reshape_twice,
+    transpose_twice,
+    transpose_of_nothing,
+)
+
+
+def _per_channel(node: Tensor, function: ops.BinaryFunction) -> tuple[Tensor, Tensor] | None:
+    """(x, constant) if `node` combines x with one value, or with one for each channel."""
+    if node.op != ops.Binary(function):
+        return None
+    x, other = node.inputs if node.inputs[0].batched else node.inputs[::-1]
+    fits = x.shape == node.shape and other.dtype == DType.F32 and all(size == 1 for size in other.shape[:-1])
+    return (x, other) if fits and x.hints.target == node.hints.target and not node.hints.dummy else None
+
+
+def _is_float_filter(node: Tensor) -> bool:
+    return isinstance(node.op, ops.Filter | ops.MatMul) and node.dtype == DType.F32
+
+
+def _requantizes(node: Tensor) -> bool:
+    return node.type.quantization != node.inputs[0].type.quantization
+
+
+def _derive(source: Tensor, change: Callable[[np.ndarray], np.ndarray]) -> Tensor:
+    return lazy_constant(lambda: change(source.read()), source.type, source.name)

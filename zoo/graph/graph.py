@@ -1,0 +1,75 @@
+"""A whole network: its inputs, its outputs and everything between."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from zoo import limits
+from zoo.errors import Error
+from zoo.graph import ops
+from zoo.graph.tensor import Tensor
+
+
+@dataclass(frozen=True, eq=False, init=False)
+class Graph:
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]
+    tensors: tuple[Tensor, ...]  # all that the outputs depend on, each after its own inputs
+
+    def __init__(self, inputs: Tensor | Sequence[Tensor], outputs: Tensor | Sequence[Tensor]) -> None:
+        inputs, outputs = ((ends,) if isinstance(ends, Tensor) else tuple(ends) for ends in (inputs, outputs))
+        tensors = _in_order(inputs, outputs)
+        if strays := [t.name for t in tensors if isinstance(t.op, ops.Input) and t not in inputs]:
+            raise Error(f"The outputs depend on {', '.join(map(repr, strays))}. List every input of the graph.")
+        self.__dict__.update(inputs=inputs, outputs=outputs, tensors=tensors)
+
+    @cached_property
+    def nodes(self) -> tuple[Tensor, ...]:
+        """The tensors that are computed, in order. Inputs, parameters and constants are not."""
+        return tuple(tensor for tensor in self.tensors if tensor.inputs and tensor not in self.inputs)
+
+    @cached_property
+    def parameters(self) -> Mapping[str, Tensor]:
+        found: dict[str, Tensor] = {}
+        for tensor in self.tensors:
+            if isinstance(tensor.op, ops.Parameter) and found.setdefault(tensor.name, tensor).type != tensor.type:
+                raise Error(f"Two parameters of different types are named {tensor.name!r}. Rename one layer.")
+        return found
+
+    @cached_property
+    def readers(self) -> Mapping[Tensor, Sequence[Tensor]]:
+        """The nodes that read each tensor, once for each use."""
+        found: dict[Tensor, list[Tensor]] = {tensor: [] for tensor in self.tensors}
+        for node in self.nodes:
+            for source in node.inputs:
+                found[source].append(node)
+        return found
+
+    def only_reader(self, tensor: Tensor) -> Tensor | None:
+        """The one node that needs `tensor`, if nothing else does and it is no output."""
+        readers = self.readers[tensor]
+        return readers[0] if len(readers) == 1 and tensor not in self.outputs else None
+
+    def rewrite(self, rule: Callable[[Tensor, tuple[Tensor, ...]], Tensor | None]) -> "Graph":
+        """A new graph. `rule(tensor, its rewritten inputs)` gives each tensor's replacement, or None to keep it."""
+        new = {tensor: tensor for tensor in self.inputs}
+        for tensor in self.tensors[len(self.inputs) :]:
+            inputs = tuple(new[source] for source in tensor.inputs)
+            new[tensor] = rule(tensor, inputs) or (
+                tensor if inputs == tensor.inputs else replace(tensor, inputs=inputs)
+            )
+        return Graph(self.inputs, [new[output] for output in self.outputs])
+
+
+def _in_order(inputs: Iterable[Tensor], outputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
+    """Depth first, with a stack of our own, since networks are deeper than Python's recursion limit."""
+    done = dict.fromkeys(inputs)
+    stack = [(output, False) for output in reversed(outputs)]
+    while stack:
+        tensor, ready = stack.pop()
+        if ready:
+            done[tensor] = None
+        elif tensor not in done:
+            stack += [(tensor, True), *((source, False) for source in reversed(tensor.inputs))]
+    limits.enforce("The graph", len(done), limits.NODES, "nodes")
+    return tuple(done)

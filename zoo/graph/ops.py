@@ -1,0 +1,327 @@
+"""The closed set of operators, each with its shape rule. `zoo_reference` defines their values.
+
+Feature maps are NHWC. Axis 0 of whatever depends on an input is the batch: it is 1 in a graph, any size in a run, and
+no operator touches it.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, get_args
+
+import numpy as np
+
+from zoo.errors import Error
+from zoo.graph.types import Shape
+
+Pair = tuple[int, int]  # rows, columns
+Padding = tuple[Pair, Pair]  # (top, bottom), (left, right)
+NO_PADDING: Padding = ((0, 0), (0, 0))
+
+Role = Literal["weights", "bias", "scale", "shift", "mean", "variance"]
+UnaryFunction = Literal[
+    "abs", "clip", "elu", "erf", "exp", "gelu", "hard_swish", "leaky_relu", "linear", "log", "power", "sigmoid",
+    "softplus", "sqrt", "square", "swish", "tanh",
+]  # fmt: skip
+BinaryFunction = Literal["add", "sub", "mul", "div", "max", "min", "prelu"]
+PoolKind = Literal["max", "average", "l2"]
+ReduceKind = Literal["sum", "mean", "max", "min"]
+PadMode = Literal["constant", "reflect", "edge"]
+ResizeMode = Literal["nearest", "bilinear", "area"]
+Coordinates = Literal["half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric"]
+Rounding = Literal["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]
+
+
+def require(condition: object, problem: str) -> None:
+    if not condition:
+        raise Error(problem)
+
+
+def _require_choice(value: str, choices: object) -> None:
+    require(value in get_args(choices), f"{value!r} is none of {', '.join(get_args(choices))}")
+
+
+def _require_map(x: Shape) -> None:
+    require(len(x) == 4, f"the input must be a feature map (batch, height, width, channels), not {x}")
+
+
+def _require_axis(axis: int, x: Shape) -> None:
+    require(0 < axis < len(x), f"axis {axis} must be one of 1 to {len(x) - 1}; axis 0 is the batch")
+
+
+def _slide(x: Shape, window: Sequence[int], stride: Pair, padding: Padding) -> Shape:
+    """How many times a window fits down and across a padded map."""
+    require(min(*window, *stride) > 0, f"window {tuple(window)} and stride {stride} must be positive")
+    require(min(*padding[0], *padding[1]) >= 0, f"padding {padding} must not be negative")
+    padded = [side + sum(pads) for side, pads in zip(x[1:3], padding, strict=True)]
+    counts = tuple((side - size) // step + 1 for side, size, step in zip(padded, window, stride, strict=True))
+    require(min(counts) > 0, f"window {tuple(window)} is larger than the padded input {tuple(padded)}")
+    return counts
+
+
+class Op:
+    def shape(self, *inputs: Shape) -> Shape:
+        """The result's shape, or an `Error` that says why these inputs do not suit."""
+        return inputs[0]
+
+    @property
+    def kind(self) -> str:
+        return type(self).__name__.lower()
+
+
+@dataclass(frozen=True)
+class Input(Op):
+    """An array that the caller passes."""
+
+
+@dataclass(frozen=True)
+class Parameter(Op):
+    """A trained array, known by its node's name. Binding makes it a `Constant`, so no backend sees one."""
+
+    role: Role
+
+
+@dataclass(frozen=True)
+class Constant(Op):
+    """A fixed array, made afresh by each `read()` so that only its reader's packed copy stays in memory."""
+
+    read: Callable[[], np.ndarray] = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Filter(Op):
+    """What convolution and its transpose share. Inputs: x, weights (O, I / groups, height, width), bias (O,)."""
+
+    stride: Pair = (1, 1)
+    padding: Padding = NO_PADDING
+    dilation: Pair = (1, 1)
+    groups: int = 1
+
+    def window(self, weights: Shape) -> Shape:
+        """The rows and columns that the dilated kernel spans."""
+        return tuple((size - 1) * gap + 1 for size, gap in zip(weights[2:], self.dilation, strict=True))
+
+    def _check(self, x: Shape, weights: Shape, bias: Shape) -> None:
+        _require_map(x)
+        require(len(weights) == 4, f"the weights must be (outputs, inputs / groups, height, width), not {weights}")
+        require(min(self.groups, *self.dilation, *self.stride) > 0, "groups, dilation and stride must be positive")
+        require(x[3] % self.groups == 0, f"{self.groups} groups do not divide {x[3]} input channels")
+        require(weights[0] % self.groups == 0, f"{self.groups} groups do not divide {weights[0]} output channels")
+        require(weights[1] * self.groups == x[3], f"weights {weights} do not suit {x[3]} input channels")
+        require(bias == weights[:1], f"bias {bias} does not suit {weights[0]} output channels")
+
+
+@dataclass(frozen=True)
+class Conv(Filter):
+    """Cross-correlation over a zero-padded map."""
+
+    def shape(self, *inputs: Shape) -> Shape:
+        x, weights, _ = inputs
+        self._check(*inputs)
+        return (x[0], *_slide(x, self.window(weights), self.stride, self.padding), weights[0])
+
+
+@dataclass(frozen=True)
+class Deconv(Filter):
+    """Transposed convolution: pixel p and tap t add into p * stride + t * dilation - padding."""
+
+    extra: Pair = (0, 0)  # more output rows at the bottom, and columns at the right
+
+    def shape(self, *inputs: Shape) -> Shape:
+        x, weights, _ = inputs
+        self._check(*inputs)
+        require(min(*self.padding[0], *self.padding[1], *self.extra) >= 0, "padding must not be negative")
+        axes = zip(x[1:3], self.stride, self.window(weights), self.padding, self.extra, strict=True)
+        sides = [(side - 1) * step + size - sum(pads) + extra for side, step, size, pads, extra in axes]
+        return (x[0], *sides, weights[0])
+
+
+@dataclass(frozen=True)
+class MatMul(Op):
+    """x (..., I) @ weights (O, I) transposed + bias (O,)."""
+
+    def shape(self, *inputs: Shape) -> Shape:
+        x, weights, bias = inputs
+        require(len(x) > 1 and weights[1:] == x[-1:], f"weights {weights} do not suit input {x}")
+        require(bias == weights[:1], f"bias {bias} does not suit {weights[0]} outputs")
+        return (*x[:-1], weights[0])
+
+
+@dataclass(frozen=True)
+class Pool(Op):
+    """`overhang` lets the last windows run past the padding (ceil rounding); it never counts toward an average."""
+
+    function: PoolKind
+    size: Pair
+    stride: Pair
+    padding: Padding = NO_PADDING
+    overhang: Pair = (0, 0)
+    count_padding: bool = True
+
+    @property
+    def reach(self) -> Padding:
+        """How far windows may go outside the map."""
+        (top, bottom), (left, right) = self.padding
+        return (top, bottom + self.overhang[0]), (left, right + self.overhang[1])
+
+    def shape(self, *inputs: Shape) -> Shape:
+        (x,) = inputs
+        _require_map(x)
+        _require_choice(self.function, PoolKind)
+        counts = _slide(x, self.size, self.stride, self.reach)
+        for side, count, size, step, (before, _) in zip(
+            x[1:3], counts, self.size, self.stride, self.reach, strict=True
+        ):
+            require(before < size and (count - 1) * step - before < side, "a window would hold nothing but padding")
+        return (x[0], *counts, x[3])
+
+
+@dataclass(frozen=True)
+class Reduce(Op):
+    """Over neighbouring `axes`, each of which stays with size 1."""
+
+    function: ReduceKind
+    axes: tuple[int, ...]
+
+    def shape(self, *inputs: Shape) -> Shape:
+        (x,) = inputs
+        _require_choice(self.function, ReduceKind)
+        for axis in self.axes:
+            _require_axis(axis, x)
+        neighbours = self.axes and self.axes == tuple(range(self.axes[0], self.axes[-1] + 1))
+        require(neighbours, f"axes {self.axes} must be neighbours, in order")
+        return tuple(1 if axis in self.axes else size for axis, size in enumerate(x))
+
+
+@dataclass(frozen=True)
+class Unary(Op):
+    """clip: to [a, b]. linear: a * x + b. power: x ** a. elu, leaky_relu and swish take `a`; the rest take nothing."""
+
+    function: UnaryFunction
+    a: float = 0.0
+    b: float = 0.0
+
+    def shape(self, *inputs: Shape) -> Shape:
+        _require_choice(self.function, UnaryFunction)
+        require(self.function != "clip" or self.a <= self.b, f"the lower bound {self.a} is above the upper, {self.b}")
+        return inputs[0]
+
+
+@dataclass(frozen=True)
+class Binary(Op):
+    """Broadcasts as NumPy does. prelu is x where x > 0, and x * y elsewhere."""
+
+    function: BinaryFunction
+
+    def shape(self, *inputs: Shape) -> Shape:
+        x, y = inputs
+        _require_choice(self.function, BinaryFunction)
+        try:
+            return np.broadcast_shapes(x, y)
+        except ValueError:
+            raise Error(f"shapes {x} and {y} do not broadcast") from None
+
+
+@dataclass(frozen=True)
+class Softmax(Op):
+    """Of beta * x, along the last axis."""
+
+    beta: float = 1.0
+
+    def shape(self, *inputs: Shape) -> Shape:
+        _require_axis(len(inputs[0]) - 1, inputs[0])
+        return inputs[0]
+
+
+@dataclass(frozen=True)
+class Resize(Op):
+    """As ONNX's Resize, with edges repeated; area is PyTorch's. `zoo.graph.sampling` gives the source pixels."""
+
+    size: Pair
+    mode: ResizeMode = "nearest"
+    coordinates: Coordinates = "half_pixel"
+    rounding: Rounding = "round_prefer_ceil"  # for nearest
+    scales: tuple[float, float] | None = None  # where sampling uses another ratio than that of the sizes
+
+    def shape(self, *inputs: Shape) -> Shape:
+        (x,) = inputs
+        _require_map(x)
+        _require_choice(self.mode, ResizeMode)
+        _require_choice(self.coordinates, Coordinates)
+        _require_choice(self.rounding, Rounding)
+        return (x[0], *self.size, x[3])
+
+
+@dataclass(frozen=True)
+class Pad(Op):
+    widths: tuple[Pair, ...]  # before and after, for every axis
+    mode: PadMode = "constant"
+    value: float = 0.0
+
+    def shape(self, *inputs: Shape) -> Shape:
+        (x,) = inputs
+        _require_choice(self.mode, PadMode)
+        require(len(self.widths) == len(x), f"widths {self.widths} must have a pair for each axis of {x}")
+        for size, widths in zip(x, self.widths, strict=True):
+            require(min(widths) >= 0, f"widths {widths} must not be negative")
+            require(self.mode != "reflect" or max(widths) < size, f"cannot reflect {max(widths)} of {size} elements")
+        return tuple(size + sum(widths) for size, widths in zip(x, self.widths, strict=True))
+
+
+@dataclass(frozen=True)
+class Slice(Op):
+    axis: int
+    indices: range  # its step may be negative
+
+    def shape(self, *inputs: Shape) -> Shape:
+        (x,) = inputs
+        _require_axis(self.axis, x)
+        whole = range(x[self.axis])
+        inside = self.indices and self.indices[0] in whole and self.indices[-1] in whole
+        require(inside, f"{self.indices} is empty, or outside axis {self.axis} of {x}")
+        return (*x[: self.axis], len(self.indices), *x[self.axis + 1 :])
+
+
+@dataclass(frozen=True)
+class Concat(Op):
+    axis: int
+
+    def shape(self, *inputs: Shape) -> Shape:
+        first, axis = inputs[0], self.axis
+        _require_axis(axis, first)
+        others = {(len(x), x[:axis], x[axis + 1 :]) for x in inputs}
+        require(len(others) == 1, f"shapes {', '.join(map(str, inputs))} may differ only along axis {axis}")
+        return (*first[:axis], sum(x[axis] for x in inputs), *first[axis + 1 :])
+
+
+@dataclass(frozen=True)
+class Reshape(Op):
+    """Keeps memory order."""
+
+    sizes: Shape  # of the axes after the batch
+
+    def shape(self, *inputs: Shape) -> Shape:
+        (x,) = inputs
+        require(math.prod(self.sizes) == math.prod(x[1:]), f"{x[1:]} cannot become {self.sizes}")
+        return (x[0], *self.sizes)
+
+
+@dataclass(frozen=True)
+class Transpose(Op):
+    order: tuple[int, ...]
+
+    def shape(self, *inputs: Shape) -> Shape:
+        (x,) = inputs
+        permutes = sorted(self.order) == list(range(len(x))) and self.order[0] == 0
+        require(permutes, f"{self.order} must order the axes of {x}, with the batch first")
+        return tuple(x[axis] for axis in self.order)
+
+
+@dataclass(frozen=True)
+class Quantize(Op):
+    """From f32 to its node's number type: bf16, f16 or u8."""
+
+
+@dataclass(frozen=True)
+class Dequantize(Op):
+    """To f32."""

@@ -1,0 +1,180 @@
+"""A node of a graph, which is also the tensor that it computes."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from zoo import limits
+from zoo.errors import Error
+from zoo.graph import ops
+from zoo.graph.hints import Hints, current_hints
+from zoo.graph.ops import require
+from zoo.graph.types import DType, Quantization, Shape, TensorType
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Tensor:
+    op: ops.Op
+    inputs: tuple["Tensor", ...]
+    type: TensorType
+    name: str
+    hints: Hints = field(default_factory=current_hints)
+    batched: bool = field(init=False)  # whether it depends on an input of the graph
+
+    __array_ufunc__ = None  # makes `array * tensor` our multiplication
+
+    def __post_init__(self) -> None:
+        require(min(self.shape, default=1) > 0, f"Layer {self.name!r} would have the empty shape {self.shape}.")
+        limits.enforce(f"Layer {self.name!r}", self.type.nbytes, limits.TENSOR_BYTES, "bytes")
+        integer = self.dtype in (DType.U8, DType.I8, DType.I32)
+        require(integer == bool(self.type.quantization), f"Layer {self.name!r}: integers, and only they, need a scale.")
+        batched = isinstance(self.op, ops.Input) or any(source.batched for source in self.inputs)
+        object.__setattr__(self, "batched", batched)
+
+    @property
+    def shape(self) -> Shape:
+        return self.type.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self.type.dtype
+
+    @property
+    def is_depthwise(self) -> bool:
+        return isinstance(self.op, ops.Conv) and 1 < self.op.groups == self.inputs[0].shape[3]
+
+    @property
+    def method_hint(self) -> str | None:
+        """The method asked of this node, if it is a convolution."""
+        if self.is_depthwise:
+            return self.hints.depthwise_method
+        return self.hints.method if isinstance(self.op, ops.Conv) else None
+
+    @property
+    def multiplies(self) -> int:
+        """Multiply-adds for one image, counted as a direct convolution does them."""
+        if not isinstance(self.op, ops.Filter | ops.MatMul):
+            return 0
+        x, weights, _ = self.inputs
+        pixels = x if isinstance(self.op, ops.Deconv) else self
+        return pixels.type.size // pixels.shape[-1] * weights.type.size
+
+    def read(self) -> np.ndarray:
+        """A constant's values, as its number type stores them. Treat them as read-only."""
+        assert isinstance(self.op, ops.Constant), f"{self} is no constant"
+        return self.op.read()
+
+    def __repr__(self) -> str:
+        return f"<{self.op.kind} {self.name!r} {self.type}>"
+
+    def __add__(self, other: "Operand") -> "Tensor":
+        return binary("add", self, other)
+
+    def __sub__(self, other: "Operand") -> "Tensor":
+        return binary("sub", self, other)
+
+    def __rsub__(self, other: "Operand") -> "Tensor":
+        return binary("sub", other, self)
+
+    def __mul__(self, other: "Operand") -> "Tensor":
+        return binary("mul", self, other)
+
+    def __truediv__(self, other: "Operand") -> "Tensor":
+        return binary("div", self, other)
+
+    def __rtruediv__(self, other: "Operand") -> "Tensor":
+        return binary("div", other, self)
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+
+Operand = Tensor | ArrayLike
+
+
+def input(shape: Sequence[int], name: str = "input") -> Tensor:
+    """A float32 input. `shape` is that of one item, without the batch: (height, width, channels) for an image."""
+    return Tensor(ops.Input(), (), TensorType((1, *map(int, shape))), name)
+
+
+def parameter(
+    name: str, shape: Shape, role: ops.Role, dtype: DType = DType.F32, quantization: Quantization | None = None
+) -> Tensor:
+    """A trained array. Its name is also that of its `.npy` file, so each "/" becomes "_"."""
+    return Tensor(ops.Parameter(role), (), TensorType(shape, dtype, quantization), name.replace("/", "_"))
+
+
+def constant(
+    values: ArrayLike, name: str = "constant", dtype: DType = DType.F32, quantization: Quantization | None = None
+) -> Tensor:
+    """A fixed array. `values` are the stored ones: for a quantized type, the integers."""
+    stored = np.array(values, dtype.storage, order="C")
+    stored.flags.writeable = False
+    return lazy_constant(stored.view, TensorType(stored.shape, dtype, quantization), name)
+
+
+def lazy_constant(read: Callable[[], np.ndarray], type: TensorType, name: str) -> Tensor:
+    """A fixed array that is made only when a backend asks for it."""
+    return Tensor(ops.Constant(read), (), type, name)
+
+
+def apply(
+    op: ops.Op,
+    *inputs: Tensor,
+    name: str | None = None,
+    dtype: DType | None = None,
+    quantization: Quantization | None = None,
+) -> Tensor:
+    """A new node. It has its first input's number type and quantization; `dtype` is for `Quantize` alone."""
+    lead = next((source for source in inputs if source.batched), inputs[0])
+    name = name or _default_name(op, lead)
+    try:
+        shape = tuple(map(int, op.shape(*(source.shape for source in inputs))))
+        _check_batch(op, inputs, shape)
+        _check_number_types(op, inputs, dtype)
+    except Error as error:
+        raise Error(f"Layer {name!r} ({op.kind}): {error}.") from None
+    dtype = DType.F32 if isinstance(op, ops.Dequantize) else dtype or lead.dtype
+    inherited = lead.type.quantization if dtype == lead.dtype else None
+    return Tensor(op, inputs, TensorType(shape, dtype, quantization or inherited), name)
+
+
+def binary(
+    function: ops.BinaryFunction,
+    x: Operand,
+    y: Operand,
+    name: str | None = None,
+    quantization: Quantization | None = None,
+) -> Tensor:
+    operands = (value if isinstance(value, Tensor) else constant(value) for value in (x, y))
+    return apply(ops.Binary(function), *operands, name=name, quantization=quantization)
+
+
+def _default_name(op: ops.Op, lead: Tensor) -> str:
+    """An unnamed node joins the scope of the one before it: "stage1/conv1" is followed by "stage1/add"."""
+    return f"{lead.name.rpartition('/')[0] or lead.name}/{getattr(op, 'function', op.kind)}"
+
+
+def _check_batch(op: ops.Op, inputs: Sequence[Tensor], shape: Shape) -> None:
+    if isinstance(op, ops.Filter | ops.MatMul):
+        require(not any(source.batched for source in inputs[1:]), "weights and bias cannot depend on an input")
+    for source in inputs:
+        if source.batched:
+            aligned = not isinstance(op, ops.Binary) or len(source.shape) == len(shape)
+            require(aligned and shape[0] == 1, f"{source.shape} to {shape} would change axis 0, the batch")
+
+
+def _check_number_types(op: ops.Op, inputs: Sequence[Tensor], dtype: DType | None) -> None:
+    dtypes = [source.dtype for source in inputs]
+    require(isinstance(op, ops.Quantize) == bool(dtype), "quantize, and nothing else, takes a number type")
+    if isinstance(op, ops.Quantize):
+        require(dtypes == [DType.F32] and dtype in (DType.BF16, DType.F16, DType.U8), "it takes f32 to bf16, f16 or u8")
+    elif isinstance(op, ops.Filter | ops.MatMul):
+        x, weights, bias = dtypes
+        kinds, sums = ((DType.U8, DType.I8), DType.I32) if x == DType.U8 else ((x,), DType.F32)
+        require(weights in kinds and bias == sums, f"{x} input needs {' or '.join(kinds)} weights and {sums} bias")
+    else:
+        flowing = {source.dtype for source in inputs if source.batched}
+        require(len(flowing) <= 1, f"its inputs mix {' and '.join(sorted(flowing))}")
