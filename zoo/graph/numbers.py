@@ -29,7 +29,7 @@ def decode(stored: np.ndarray, type: TensorType) -> np.ndarray:
 
 
 def fixed_point(x: TensorType, weights: TensorType, output: TensorType) -> tuple[np.ndarray, np.ndarray]:
-    """Each output channel's `multiplier` and `shift`: x scale * weight scale / output scale = multiplier / 2^(31+shift)."""
+    """Each output's `multiplier` and `shift`: x scale * weight scale / output scale = multiplier / 2^(31+shift)."""
     ratio = _scales(x, 1).astype(np.float64) * _scales(weights, 1) / _scales(output, 1)
     fraction, exponent = np.frexp(np.broadcast_to(ratio, weights.shape[:1]))
     multiplier = np.minimum(np.rint(fraction * 2**31), 2**31 - 1)

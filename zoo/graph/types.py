@@ -38,6 +38,12 @@ class Quantization:
             raise Error(f"A quantization scale must be positive and finite, not {self.scale}.")
         if not 0 <= self.offset <= 255:
             raise Error(f"A quantization offset must be from 0 to 255, not {self.offset}.")
+        plain = np.asarray(self.scale, float).tolist()  # an array would make the type unhashable
+        object.__setattr__(self, "scale", tuple(plain) if scales.ndim else plain)
+
+    def times(self, other: "Quantization") -> "Quantization":
+        """That of a product of whole steps from zero: an input's times the weights' is that of the bias."""
+        return Quantization(np.multiply(self.scale, other.scale).tolist())
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""Layers: functions from tensors to tensors, each lowered to `ops`."""
