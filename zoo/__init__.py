@@ -1,8 +1,24 @@
 """Fast vision networks from Python. Start with `zoo.load`."""
 
 from zoo.errors import Error, Notice
-from zoo.network import Importer, ModelSpec, Network
+from zoo.loading import load
+from zoo.model import Model
+from zoo.network import Importer, ModelSpec, Network, Published
 from zoo.plugins import hookimpl, list_backends
+from zoo.resolving import list_models
 from zoo.vision.recipe import Recipe
 
-__all__ = ["Error", "Importer", "ModelSpec", "Network", "Notice", "Recipe", "hookimpl", "list_backends"]
+__all__ = [
+    "Error",
+    "Importer",
+    "Model",
+    "ModelSpec",
+    "Network",
+    "Notice",
+    "Published",
+    "Recipe",
+    "hookimpl",
+    "list_backends",
+    "list_models",
+    "load",
+]

@@ -7,6 +7,7 @@ TENSOR_BYTES = 2**31
 ARENA_BYTES = 2**33
 NODES = 50_000
 CFG_BYTES = 2**20
+MANIFEST_BYTES = 2**24
 
 
 def enforce(what: str, amount: int, limit: int, unit: str) -> None:

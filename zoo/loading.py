@@ -1,0 +1,86 @@
+"""From a name, a file or a graph to a model that runs: `resolve`, then `prepare`, then compile."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from zoo.arrays import Layout
+from zoo.compiler.interface import Settings
+from zoo.compiler.program import Program
+from zoo.compiler.simplify import simplify
+from zoo.cpus import usable_cores
+from zoo.errors import Error
+from zoo.graph import Graph
+from zoo.model import Model
+from zoo.network import Network
+from zoo.resolving import Labels, Source, Weights, model_path, resolve, weights_path
+from zoo.vision.recipe import Recipe
+from zoo.weights.binding import bind
+
+
+def load(
+    model: Source,
+    target: str | Sequence[str] = "neon",
+    *,
+    weights: Weights = None,
+    dtype: str = "f32",
+    threads: int | None = None,
+    layout: Layout = "nhwc",
+    strict: bool = False,
+    fast_math: bool = False,
+    recipe: Recipe | None = None,
+    labels: Labels = None,
+    calibration: Any = None,
+    **options: Any,
+) -> Model:
+    """Compiles a model, fetching its published weights the first time.
+
+    model: "architecture", "architecture.tag", a model file's path, or a `Graph`.
+    target: a backend's name, or several in order of preference.
+    weights: a folder of .npy files, a checkpoint, a mapping of arrays or "random"; by default, the published ones.
+    dtype: f32, bf16, f16 or int8. Arrays in and out stay float32. `calibration` is photos, for int8.
+    threads: by default, the cores that this process may use.
+    layout: of the arrays that `model(x)` takes and gives.
+    strict: makes it an error that the target declines a node.
+    recipe, labels: what `predict` needs. `labels` is a text file's path, or the names themselves.
+    options: the model's own, such as `size` and `classes`, and the backends', such as `device`.
+    """
+    targets = [target] if isinstance(target, str) else list(target)
+    _check(targets, threads, layout)
+    network, backend_options = resolve(model, weights=weights, recipe=recipe, labels=labels, **options)
+    graph = prepare(network)
+    if dtype != "f32" or calibration is not None:
+        raise Error(f"There is no number type {dtype!r}. Choose from: f32.")
+    program = Program(graph, targets, Settings(threads or usable_cores(), fast_math, backend_options), strict)
+    # The model may be loaded again from another working folder.
+    reload = partial(
+        load,
+        model_path(model) or model,
+        targets,
+        weights=weights_path(weights) or weights,
+        dtype=dtype,
+        threads=threads,
+        layout=layout,
+        strict=strict,
+        fast_math=fast_math,
+        recipe=network.recipe,
+        calibration=calibration,
+        **options,
+    )
+    return Model(program, network, layout=layout, reload=reload)
+
+
+def prepare(network: Network) -> Graph:
+    """The network's graph, with its weights as lazy constants and simplified. Fetches the weights if need be."""
+    return simplify(bind(network.graph, network.weights))
+
+
+def _check(targets: Sequence[str], threads: int | None, layout: str) -> None:
+    if not targets or not all(isinstance(name, str) for name in targets):
+        raise Error(f"target must be a backend's name or a list of them, not {targets!r}.")
+    if threads is not None and (not isinstance(threads, int) or threads < 0):
+        raise Error(f"threads must be a positive whole number, or None for all usable cores, not {threads!r}.")
+    if layout not in ("nhwc", "nchw"):
+        raise Error(f"There is no layout {layout!r}. Choose from: nhwc, nchw.")

@@ -1,0 +1,151 @@
+"""Works out what the arguments of `zoo.load` refer to. Nothing here downloads, or reads the values of weights."""
+
+import inspect
+import os
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import ArrayLike
+
+from zoo import plugins
+from zoo.errors import Error
+from zoo.graph import Graph
+from zoo.network import ModelSpec, Network
+from zoo.vision.labels import read_labels
+from zoo.vision.recipe import Recipe
+from zoo.weights import store
+from zoo.weights.binding import read_mapping
+from zoo.weights.checkpoints import read_safetensors
+from zoo.weights.folder import read_folder
+from zoo.weights.seeded import random_weights
+from zoo.weights.stored import Misfit, Reader, count_values
+
+Source = str | os.PathLike[str] | Graph
+Weights = str | os.PathLike[str] | Mapping[str, ArrayLike] | None
+Labels = str | os.PathLike[str] | Iterable[str] | None
+
+
+def list_models() -> list[str]:
+    """The full name of each model, with an architecture's default tag first."""
+    return list(plugins.registry().models.offers)
+
+
+def find_model(name: str) -> ModelSpec:
+    """The model with this full name or alias, or else the default tag of this architecture."""
+    catalogue = plugins.registry().models
+    known: dict[str, str] = {}
+    for full_name, offers in catalogue.offers.items():
+        for short_name in (full_name.partition(".")[0], *offers[0][1].aliases):
+            known.setdefault(short_name.lower(), full_name)
+    return catalogue[name if name in catalogue.offers else known.get(name.lower(), name.lower())]
+
+
+def resolve(
+    model: Source, *, weights: Weights = None, recipe: Recipe | None = None, labels: Labels = None, **options: Any
+) -> tuple[Network, dict[str, Any]]:
+    """The network, and the options that are not the model's own. `zoo.load` describes the arguments."""
+    if isinstance(model, Graph):
+        network = _with_weights(Network(model), weights)
+    elif path := model_path(model):
+        read = plugins.registry().importers[path.suffix.lower()].read
+        own, options = _split_options(read, options)
+        network = _with_weights(read(path, **own), weights)
+    else:
+        spec = find_model(str(model))
+        own, options = _split_options(spec.build, options)
+        network = _from_catalogue(spec, weights, own)
+    return replace(network, recipe=_final_recipe(recipe or network.recipe, labels)), options
+
+
+def model_path(model: Source) -> Path | None:
+    """The file that `model` names, if it names one and no model of the catalogue."""
+    if isinstance(model, Graph):
+        return None
+    if not isinstance(model, str | os.PathLike):
+        raise Error(f"A model is a name, a file's path or a Graph, not a {type(model).__name__}.")
+    path, registry = Path(model).expanduser(), plugins.registry()
+    if model in registry.models.offers:
+        return None
+    if path.suffix and path.is_file():
+        return path.absolute()
+    if model != path.name or path.suffix.lower() in registry.importers.offers:
+        raise Error(f"There is no model file {os.fspath(model)!r}. Check the path.")
+    return None
+
+
+def weights_path(weights: Weights) -> Path | None:
+    is_path = isinstance(weights, str | os.PathLike) and weights != "random"
+    return Path(weights).expanduser().absolute() if is_path else None  # type: ignore[arg-type]
+
+
+def _split_options(function: Callable[..., Any], options: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    names = inspect.signature(function).parameters
+    own = {key: value for key, value in options.items() if key in names}
+    return own, {key: value for key, value in options.items() if key not in names}
+
+
+def _from_catalogue(spec: ModelSpec, weights: Weights, options: dict[str, Any]) -> Network:
+    network = spec.network(**options)
+    if weights is None:
+        return replace(network, weights=partial(store.read_published, spec, options)) if spec.published else network
+    if spec.data_folder and (path := weights_path(weights)):
+        name = spec.data_folder(**options)
+        weights = next(filter(Path.is_dir, (path / "cnn_data" / name, path / name)), path)
+    network = _with_weights(network, weights)
+    if "classes" in inspect.signature(spec.build).parameters:
+        return _fit_classes(spec, network, options)
+    return network
+
+
+def _with_weights(network: Network, weights: Weights) -> Network:
+    """Other weights keep the preprocessing, but their classes are unknown."""
+    if weights is None:
+        return network
+    reader = _reader(network, weights)
+    if not network.graph.parameters:
+        if reader is not random_weights and weights:
+            raise Error("This model has no parameters, or holds their values itself. Leave out weights=.")
+        return network
+    return replace(network, weights=reader, recipe=network.recipe and replace(network.recipe, labels=None))
+
+
+def _reader(network: Network, weights: Weights) -> Reader:
+    if isinstance(weights, Mapping):
+        return partial(read_mapping, weights)
+    if path := weights_path(weights):
+        if not path.exists():
+            raise Error(f'There is no file or folder {str(path)!r}. Check weights=, or use "random" to time the model.')
+        return partial(read_folder if path.is_dir() else network.checkpoint or read_safetensors, path)
+    if isinstance(weights, str):
+        return random_weights
+    raise Error(f'weights= takes a folder, a checkpoint, a mapping or "random", not a {type(weights).__name__}.')
+
+
+def _fit_classes(spec: ModelSpec, network: Network, options: dict[str, Any]) -> Network:
+    """Takes the class count from fine-tuned weights, if the caller gave none and their shapes bear it out."""
+    assert callable(network.weights)
+    try:
+        network.weights(network.graph)
+    except Misfit as misfit:
+        one, two = (count_values(spec.network(**options | {"classes": count}).graph) for count in (1, 2))
+        more, rest = divmod(misfit.values - one, two - one) if two > one else (0, 1)
+        if rest or more < 0 or misfit.values == count_values(network.graph):
+            raise
+        if "classes" in options or not misfit.by_name:
+            raise Error(f"{misfit} These weights would suit {more + 1} classes: try classes={more + 1}.") from None
+        return replace(network, graph=spec.network(**options, classes=more + 1).graph)
+    return network
+
+
+def _final_recipe(recipe: Recipe | None, labels: Labels) -> Recipe | None:
+    if recipe is not None and not isinstance(recipe, Recipe):
+        raise Error(f"recipe= takes a zoo.Recipe, not a {type(recipe).__name__}.")
+    if labels is None:
+        return recipe
+    if recipe is None:
+        raise Error("labels= is for predict, which this model cannot do without a recipe. Give recipe= too.")
+    names = read_labels(labels) if isinstance(labels, str | os.PathLike) else tuple(map(str, labels))
+    return replace(recipe, labels=names)

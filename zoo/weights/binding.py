@@ -1,0 +1,58 @@
+"""Turns a graph's parameters into constants that are read and checked only when a backend asks for them."""
+
+from collections.abc import Callable, Mapping
+from functools import cache, partial
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from zoo.errors import Error
+from zoo.graph import Graph, Tensor, encode, lazy_constant, ops
+from zoo.weights.stored import Reader, Stored, gather
+
+
+def bind(graph: Graph, weights: Reader | Mapping[str, ArrayLike] | None) -> Graph:
+    if not graph.parameters:
+        return graph
+    if weights is None:
+        raise Error(
+            "This model has no published weights. Give weights= a folder of .npy files, a checkpoint or a mapping of "
+            'arrays, or "random" to time it.'
+        )
+    found = read_mapping(weights, graph) if isinstance(weights, Mapping) else weights(graph)
+    constants = {name: lazy_constant(reader(found[name], x), x.type, name) for name, x in graph.parameters.items()}
+    return graph.rewrite(lambda tensor, _: constants[tensor.name] if isinstance(tensor.op, ops.Parameter) else None)
+
+
+def read_mapping(arrays: Mapping[str, ArrayLike], graph: Graph) -> dict[str, Stored]:
+    def find(parameter: Tensor) -> Stored:
+        if parameter.name not in arrays:
+            raise Error(f"{parameter.name!r} is missing")
+        try:
+            array = np.asarray(arrays[parameter.name])
+        except (TypeError, ValueError, RuntimeError) as error:
+            raise Error(f"{parameter.name!r} is no array ({error})") from None
+        return Stored(array.shape, array.dtype, array.copy, repr(parameter.name))
+
+    return gather(graph, find, "the mapping of weights", "Give an array for each of the graph's parameters.")
+
+
+def reader(stored: Stored, parameter: Tensor) -> Callable[[], np.ndarray]:
+    """Reads `stored` as `parameter` declares it. Vectors are kept: they are small, and folding reads each often."""
+    read = partial(_read_checked, stored, parameter)
+    return cache(read) if len(parameter.shape) <= 1 else read
+
+
+def _read_checked(stored: Stored, parameter: Tensor) -> np.ndarray:
+    values = stored.read().reshape(parameter.shape)
+    if parameter.type.quantization:
+        return np.asarray(values, parameter.dtype.storage, order="C")
+    with np.errstate(over="ignore", invalid="ignore"):
+        values = np.asarray(values, np.float32, order="C")
+    if not np.isfinite(values).all():
+        fault = "NaN or infinity"
+    elif parameter.op == ops.Parameter("variance") and values.min() < 0:
+        fault = "a negative variance"
+    else:
+        return encode(values, parameter.type)
+    raise Error(f"The weight {stored.label} holds {fault}. It is damaged or its training diverged: use a good copy.")

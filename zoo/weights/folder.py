@@ -1,0 +1,93 @@
+"""A weights folder: one `.npy` file for each parameter and, if we wrote it, a manifest of their SHA-256 values."""
+
+import hashlib
+import json
+import os
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from zoo import limits
+from zoo.errors import Error
+from zoo.graph import Graph, Tensor
+from zoo.weights.npy import open_npy
+from zoo.weights.stored import Stored, gather
+
+FORMAT = 1
+MANIFEST = "manifest.json"
+_REMEDY = "Put those files right, or check that the folder is for this model and these options."
+
+
+class NewerFormat(Error):
+    """A later release wrote the folder, so it is not ours to repair."""
+
+
+def read_folder(folder: Path, graph: Graph, remedy: str = _REMEDY) -> dict[str, Stored]:
+    """File names come from the graph and never from the manifest, which therefore cannot lead out of the folder."""
+    hashes = read_manifest(folder, remedy)["files"] if (folder / MANIFEST).exists() else None
+
+    def find(parameter: Tensor) -> Stored:
+        name = file_name(parameter.name)
+        if hashes is not None and name not in hashes:
+            raise Error(f"{name!r} is missing from the manifest")
+        return open_npy(folder / name, hashes and hashes[name], remedy)
+
+    return gather(graph, find, f"the weights in {str(folder)!r}", remedy)
+
+
+def write_folder(folder: Path, arrays: Iterable[tuple[str, np.ndarray]], **about: Any) -> None:
+    """Fills a new or empty folder, one array at a time. The manifest, which also holds `about`, is written last."""
+    folder.mkdir(parents=True, exist_ok=True)
+    hashes = {}
+    for name, values in arrays:
+        with (folder / file_name(name)).open("w+b") as file:
+            # Not np.save, which reports a full disk without its error number.
+            npy_values = np.asarray(values, order="C")
+            np.lib.format.write_array_header_1_0(file, np.lib.format.header_data_from_array_1_0(npy_values))
+            file.write(npy_values.data)
+            file.seek(0)
+            hashes[file_name(name)] = hashlib.file_digest(file, "sha256").hexdigest()
+            os.fsync(file.fileno())
+    write_manifest(folder, hashes, **about)
+
+
+def write_manifest(folder: Path, hashes: Mapping[str, str], **about: Any) -> None:
+    with (folder / MANIFEST).open("w", encoding="utf-8") as file:
+        json.dump({"format": FORMAT, **about, "files": hashes}, file, indent=1)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def read_manifest(folder: Path, remedy: str = _REMEDY) -> dict[str, Any]:
+    path = folder / MANIFEST
+    try:
+        limits.enforce(repr(str(path)), path.stat().st_size, limits.MANIFEST_BYTES, "bytes")
+        return parse_manifest(path.read_bytes(), repr(str(path)), remedy)
+    except OSError as error:
+        raise Error(f"Cannot read {str(path)!r}: {error.strerror}. {remedy}") from None
+
+
+def parse_manifest(contents: bytes, origin: str, remedy: str) -> dict[str, Any]:
+    try:
+        manifest = json.loads(contents)
+    except (ValueError, RecursionError):
+        manifest = None
+    match manifest:
+        case {"format": int(version)} if version > FORMAT:
+            raise NewerFormat(f"{origin} has format {version}, and this zoo reads up to {FORMAT}. Upgrade zoo.")
+        case {"format": 1, "files": dict(hashes)} if all(map(_is_sha256, hashes.values())):
+            return manifest
+    raise Error(f"{origin} is damaged, or is no manifest of weights. {remedy}")
+
+
+def file_name(parameter: str) -> str:
+    if re.search(r"[/\\:\x00-\x1f]", parameter):
+        raise Error(f"{parameter!r} cannot be a file's name")
+    return f"{parameter}.npy"
+
+
+def _is_sha256(value: object) -> bool:
+    return isinstance(value, str) and bool(re.fullmatch("[0-9a-f]{64}", value))
