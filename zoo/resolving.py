@@ -130,13 +130,13 @@ def _fit_classes(spec: ModelSpec, network: Network, options: dict[str, Any]) -> 
     try:
         network.weights(network.graph)
     except Misfit as misfit:
-        one, two = (count_values(spec.network(**options | {"classes": count}).graph) for count in (1, 2))
-        more, rest = divmod(misfit.values - one, two - one) if two > one else (0, 1)
-        if rest or more < 0 or misfit.values == count_values(network.graph):
+        given = options.get("classes", inspect.signature(spec.build).parameters["classes"].default)
+        values, larger = count_values(network.graph), spec.network(**options | {"classes": given + 1}).graph
+        if not (classes := misfit.suits(values, given, count_values(larger) - values)):
             raise
         if "classes" in options or not misfit.by_name:
-            raise Error(f"{misfit} These weights would suit {more + 1} classes: try classes={more + 1}.") from None
-        return replace(network, graph=spec.network(**options, classes=more + 1).graph)
+            raise Error(f"{misfit} These weights would suit {classes} classes: try classes={classes}.") from None
+        return replace(network, graph=spec.network(**options, classes=classes).graph)
     return network
 
 

@@ -23,6 +23,10 @@ class Head:
     anchors: Tensor  # (1, rows, 2)
     overshoot: float = 1.0  # how many cells a centre's range spans: Darknet's scale_x_y
 
+    @property
+    def classes(self) -> int:
+        return self.raw.type.size // self.cells.shape[1] - 5
+
 
 def head(pixels: Tensor, raw: Tensor, anchors: Anchors, overshoot: float = 1.0) -> Head:
     rows, columns = raw.shape[1:3]

@@ -32,6 +32,11 @@ class Misfit(Error):
         self.values = values
         self.by_name = by_name  # False for a file that tells nothing but its size
 
+    def suits(self, values: int, classes: int, per_class: int) -> int | None:
+        """Another class count that explains the misfit, for a graph of so many `values` and `classes`."""
+        more, rest = divmod(self.values - values, per_class) if per_class else (0, 0)
+        return classes + more if more and not rest and classes + more > 0 else None
+
 
 def count_values(graph: Graph) -> int:
     return sum(parameter.type.size for parameter in graph.parameters.values())
