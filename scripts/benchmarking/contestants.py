@@ -1,0 +1,222 @@
+"""Each runtime, at its best settings and with its number type pinned. Only a worker process starts one."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+
+Call = Callable[..., Sequence[np.ndarray]]
+
+
+@dataclass(frozen=True)
+class Job:
+    """All that a worker is told."""
+
+    contestant: str
+    model: str  # a file, or what `zoo.load` takes
+    dtype: str
+    threads: int
+    batch: int
+    measure: str
+    inputs: str  # an .npz file with some different items for each input
+    expected: str  # an .npz file with the outputs of `reference` for the first item
+    channels_first: bool  # whether the contestant's maps are NCHW where those files' are NHWC
+    photos: list[str]
+    recipe: dict[str, Any] | None
+    options: dict[str, Any]  # for `zoo.load`
+
+
+class Contestant:
+    title: ClassVar[str]
+    module: ClassVar[str]
+    package: ClassVar[str]
+    dtypes: ClassVar[tuple[str, ...]]
+
+    def __init__(self, job: Job) -> None:
+        self.job = job
+        self.ways: dict[str, Call] = {}  # of running a batch. The fastest is the one that is timed.
+
+    def classify(self, photo: str) -> object:
+        """The top classes, by way of Pillow. For a detector this leaves out the NMS, to the peer's advantage."""
+        x = photo_to_input(photo, **self.job.recipe)[None]
+        outputs = next(iter(self.ways.values()))(channels_first(x) if self.job.channels_first else x)
+        return np.argsort(outputs[0].ravel()[:2048])[::-1][:5]
+
+
+class Zoo(Contestant):
+    title, module, package, dtypes = "zoo", "zoo", "cnn-zoo", ("f32", "bf16", "f16", "int8")
+
+    def __init__(self, job: Job) -> None:
+        import zoo
+        from benchmarking.operators import source
+
+        super().__init__(job)
+        options = dict(job.options)
+        if calibration := options.get("calibration"):
+            options["calibration"] = list(np.load(calibration)["arr_0"])
+        self.model = zoo.load(source(job.model), threads=job.threads, **options)
+        single = len(self.model.signature.outputs) == 1
+        self.ways["batch"] = (lambda *inputs: (self.model(*inputs),)) if single else self.model
+
+    def classify(self, photo: str) -> object:
+        return self.model.predict(photo)
+
+
+class OnnxRuntime(Contestant):
+    title, module, package, dtypes = "ONNX Runtime", "onnxruntime", "onnxruntime", ("f32", "int8")
+
+    def __init__(self, job: Job) -> None:
+        import onnxruntime
+
+        super().__init__(job)
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = job.threads
+        options.log_severity_level = 3
+        options.add_session_config_entry("session.set_denormal_as_zero", "1")
+        session = onnxruntime.InferenceSession(job.model, options, ["CPUExecutionProvider"])
+        names = [port.name for port in session.get_inputs()]
+
+        def run(*inputs: np.ndarray) -> Sequence[np.ndarray]:
+            return session.run(None, dict(zip(names, inputs, strict=True)))
+
+        if job.batch == 1 or not isinstance(session.get_inputs()[0].shape[0], int):
+            self.ways["batch"] = run
+        if job.batch > 1:
+            self.ways["one by one"] = _one_by_one(run)
+
+
+class OpenVino(Contestant):
+    title, module, package, dtypes = "OpenVINO", "openvino", "openvino", ("f32", "bf16", "int8")
+
+    def __init__(self, job: Job) -> None:
+        import openvino
+
+        super().__init__(job)
+        precision = "bf16" if job.dtype == "bf16" else "f32"
+        settings = {"INFERENCE_PRECISION_HINT": precision, "INFERENCE_NUM_THREADS": job.threads}
+        settings["ENABLE_HYPER_THREADING"] = True  # or it may use fewer threads than the others
+        if job.measure == "start":
+            settings["CACHE_DIR"] = str(Path(job.inputs).with_name("openvino"))
+        core = openvino.Core()
+
+        def compiled(batch: int, hint: str) -> Any:
+            model = job.model
+            if job.measure != "start":  # its cache is quickest when given a path
+                model = core.read_model(model)
+                if model.is_dynamic():
+                    model.reshape({port: [batch, *list(port.partial_shape)[1:]] for port in model.inputs})
+            result = core.compile_model(model, "CPU", {**settings, "PERFORMANCE_HINT": hint})
+            if (granted := result.get_property("INFERENCE_PRECISION_HINT").get_type_name()) != precision:
+                raise RuntimeError(f"it computes in {granted} on this CPU")
+            return result
+
+        request = compiled(job.batch, "LATENCY").create_infer_request()
+
+        def run(*inputs: np.ndarray) -> Sequence[np.ndarray]:
+            return request.infer(inputs, share_inputs=True).to_tuple()
+
+        if job.batch == 1 or request.input_tensors[0].shape[0] == job.batch:
+            self.ways["batch"] = run
+        if job.batch > 1:
+            self.ways["parallel streams"] = _in_streams(openvino.AsyncInferQueue(compiled(1, "THROUGHPUT")))
+
+
+class Ncnn(Contestant):
+    title, module, package, dtypes = "ncnn", "ncnn", "ncnn", ("f32", "bf16")
+
+    def __init__(self, job: Job) -> None:
+        import ncnn
+
+        super().__init__(job)
+        net = ncnn.Net()
+        net.opt.num_threads = job.threads
+        net.opt.use_vulkan_compute = False
+        net.opt.use_fp16_packed = net.opt.use_fp16_storage = net.opt.use_fp16_arithmetic = False
+        net.opt.use_bf16_storage = job.dtype == "bf16"
+        if net.load_param(job.model) or net.load_model(str(Path(job.model).with_suffix(".bin"))):
+            raise RuntimeError("it cannot read the model")
+        names = sorted(net.output_names(), key=lambda name: int(name.removeprefix("output")))
+
+        def run(x: np.ndarray) -> Sequence[np.ndarray]:
+            with net.create_extractor() as extractor:
+                extractor.input("input", ncnn.Mat(x[0]))
+                return [np.array(extractor.extract(name)[1])[None] for name in names]
+
+        self.ways["one by one"] = _one_by_one(run) if job.batch > 1 else run
+
+
+class LiteRt(Contestant):
+    title, module, package, dtypes = "LiteRT", "ai_edge_litert", "ai-edge-litert", ("f32", "int8")
+
+    def __init__(self, job: Job) -> None:
+        from ai_edge_litert.interpreter import Interpreter
+
+        super().__init__(job)
+        interpreter = Interpreter(job.model, num_threads=job.threads)  # XNNPACK is its default delegate
+        interpreter.allocate_tensors()
+        self.ports = interpreter.get_input_details(), interpreter.get_output_details()
+
+        def run(*inputs: np.ndarray) -> Sequence[np.ndarray]:
+            for port, x in zip(self.ports[0], inputs, strict=True):
+                interpreter.set_tensor(port["index"], x)
+            interpreter.invoke()
+            return [interpreter.get_tensor(port["index"]) for port in self.ports[1]]
+
+        self.ways["one by one"] = _one_by_one(run) if job.batch > 1 else run
+
+
+CONTESTANTS = {"zoo": Zoo, "onnxruntime": OnnxRuntime, "openvino": OpenVino, "ncnn": Ncnn, "litert": LiteRt}
+
+
+def channels_first(x: np.ndarray) -> np.ndarray:
+    return np.ascontiguousarray(x.transpose(0, 3, 1, 2)) if x.ndim == 4 else x
+
+
+def photo_to_input(
+    photo: str, size: Sequence[int], crop: float | None, filter: str, mean: Sequence[float], std: Sequence[float]
+) -> np.ndarray:
+    """What a peer's user would write. `size` is (height, width), and without `crop` the photo is stretched."""
+    from PIL import Image
+
+    height, width = size
+    resampling = Image.Resampling.BICUBIC if filter == "bicubic" else Image.Resampling.BILINEAR
+    with Image.open(photo) as file:
+        image = file if file.mode == "RGB" else file.convert("RGB")
+        if crop:
+            short = int(min(size) / crop)
+            image = image.resize([int(short * side / min(image.size)) for side in image.size], resampling)
+            left, top = round((image.width - width) / 2), round((image.height - height) / 2)
+            image = image.crop((left, top, left + width, top + height))
+        else:
+            image = image.resize((width, height), resampling)
+    # A row at a time, since NumPy is slow to broadcast over three channels.
+    x = np.asarray(image, np.float32).reshape(height, -1)
+    x -= np.tile(np.float32(mean) * 255, width)
+    x *= np.tile(1 / (np.float32(std) * 255), width)
+    return x.reshape(height, width, 3)
+
+
+def _one_by_one(run: Call) -> Call:
+    def run_each(*inputs: np.ndarray) -> Sequence[np.ndarray]:
+        return _joined([run(*(x[None] for x in item)) for item in zip(*inputs, strict=True)])
+
+    return run_each
+
+
+def _in_streams(queue: Any) -> Call:
+    results: dict[int, Sequence[np.ndarray]] = {}
+    queue.set_callback(lambda request, index: results.__setitem__(index, request.results.to_tuple()))
+
+    def run(*inputs: np.ndarray) -> Sequence[np.ndarray]:
+        for index, item in enumerate(zip(*inputs, strict=True)):
+            queue.start_async([x[None] for x in item], index, share_inputs=True)
+        queue.wait_all()
+        return _joined([results[index] for index in range(len(inputs[0]))])
+
+    return run
+
+
+def _joined(results: Sequence[Sequence[np.ndarray]]) -> Sequence[np.ndarray]:
+    return [np.concatenate(parts) for parts in zip(*results, strict=True)]

@@ -1,0 +1,118 @@
+"""The results as JSON, as a Markdown table and as a chart."""
+
+import json
+import platform
+from collections.abc import Sequence
+from dataclasses import asdict
+from importlib.metadata import version
+from importlib.util import find_spec
+from pathlib import Path
+
+from benchmarking.cases import Case
+from benchmarking.contestants import CONTESTANTS
+from benchmarking.race import Result, Row
+from zoo.cpus import usable_cores
+from zoo.tools.doctor import processor
+
+AHEAD, BEHIND, INK = "#2a78b5", "#d1603d", "#333333"
+
+
+def machine() -> str:
+    versions = [f"{kind.title} {version(kind.package)}" for kind in CONTESTANTS.values() if find_spec(kind.module)]
+    return f"{processor()}, {usable_cores()} cores. Python {platform.python_version()}, {', '.join(versions)}."
+
+
+def save(rows: Sequence[Row], stem: Path) -> None:
+    stem.parent.mkdir(parents=True, exist_ok=True)
+    record = {"machine": machine(), "rows": [{**asdict(row), "ratio": row.ratio} for row in rows]}
+    Path(f"{stem}.json").write_text(json.dumps(record, indent=1) + "\n")
+    Path(f"{stem}.md").write_text(markdown(rows))
+
+
+def load(stem: Path) -> list[Row]:
+    return [
+        Row(
+            Case(**row["case"]),
+            row["weights"],
+            row["inputs"],
+            row["threads"],
+            {name: Result(**result) for name, result in row["results"].items()},
+        )
+        for row in json.loads(Path(f"{stem}.json").read_text())["rows"]
+    ]
+
+
+def line(row: Row) -> str:
+    cells = [f"{name} {result.left_out or _cell(result)}" for name, result in row.results.items()]
+    return f"{row.case}{_marks(row)}: {'; '.join(cells)}; ratio {_ratio(row)}"
+
+
+def markdown(rows: Sequence[Row]) -> str:
+    names = [name for name in CONTESTANTS if any(name in row.results for row in rows)]
+    table = [
+        ["Model", "Type", "Conditions", *(CONTESTANTS[name].title for name in names), "Ratio"],
+        ["---"] * 3 + ["---:"] * (len(names) + 1),
+    ]
+    absences: dict[str, list[str]] = {}
+    for row in rows:
+        times = [_cell(row.results[name]) if name in row.results else "" for name in names]
+        table.append([f"`{row.case.name}`{_marks(row)}", row.case.dtype, row.case.conditions, *times, _ratio(row)])
+        for name, result in row.results.items():
+            if result.left_out:
+                absences.setdefault(f"{CONTESTANTS[name].title} is left out ({result.left_out})", []).append(
+                    str(row.case)
+                )
+    notes = [
+        machine(),
+        "Median milliseconds, at batch 1 on all cores unless stated. The ratio is the fastest peer's time over zoo's.",
+        *(
+            ["ncnn stops at a detector's last convolutions. The others decode the boxes too."]
+            if "ncnn" in names
+            else []
+        ),
+        *(["† Seeded random weights."] if any(row.weights == "random" for row in rows) else []),
+        *(["‡ Seeded noise in place of photos."] if any(row.inputs == "noise" for row in rows) else []),
+        *(
+            f"{absence}: {'; '.join(cases) if len(cases) < 4 else f'{len(cases)} rows'}."
+            for absence, cases in absences.items()
+        ),
+    ]
+    return "\n".join([*(f"| {' | '.join(cells)} |" for cells in table), "", *(f"- {note}" for note in notes), ""])
+
+
+def chart(rows: Sequence[Row], path: Path) -> None:
+    """One bar for each row's ratio."""
+    import matplotlib
+    from matplotlib.figure import Figure
+
+    rows = [row for row in rows if row.ratio]
+    ratios = [row.ratio for row in rows]
+    with matplotlib.rc_context(
+        {"svg.fonttype": "none", "svg.hashsalt": "zoo", "font.size": 9, "text.parse_math": False}
+    ):
+        figure = Figure(figsize=(8, 0.9 + 0.24 * len(rows)), layout="constrained")
+        axes = figure.subplots()
+        bars = axes.barh(range(len(rows)), ratios, 0.7, color=[AHEAD if ratio >= 1 else BEHIND for ratio in ratios])
+        axes.bar_label(bars, fmt="%.2f", padding=3, color=INK, bbox={"color": "white", "pad": 0.5})
+        axes.axvline(1, color=INK, linewidth=0.8)
+        axes.set_yticks(range(len(rows)), [f"{row.case}{_marks(row)}" for row in rows])
+        axes.set(xlim=(0, 1.1 * max([1, *ratios])), ylim=(len(rows) - 0.3, -0.7))
+        axes.set_xlabel("The fastest peer's time over zoo's (above 1, zoo is faster)")
+        axes.tick_params(axis="y", length=0)
+        axes.spines[["top", "right"]].set_visible(False)
+        figure.savefig(path, metadata={"Date": None, "Creator": None})
+
+
+def _cell(result: Result) -> str:
+    if not result.ms:
+        return "n/a"
+    ms = f"{result.ms:.3g}" if result.ms < 999 else f"{result.ms:,.0f}"
+    return f"{ms} ({result.peak_mb:.0f} MB)" if result.peak_mb else ms
+
+
+def _marks(row: Row) -> str:
+    return " †" * (row.weights == "random") + " ‡" * (row.inputs == "noise")
+
+
+def _ratio(row: Row) -> str:
+    return f"{row.ratio:.2f}" if row.ratio else ""

@@ -1,0 +1,1 @@
+"""Measuring, checking and describing models: the library behind the commands."""
