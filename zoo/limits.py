@@ -3,6 +3,7 @@
 from zoo.errors import Error
 
 IMAGE_PIXELS = 2**28
+IMAGE_SIDE = 2**17
 TENSOR_BYTES = 2**31
 ARENA_BYTES = 2**33
 NODES = 50_000

@@ -5,8 +5,11 @@ from __future__ import annotations
 import os
 import threading
 import weakref
-from collections.abc import Callable
-from typing import Any, Self
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
+from typing import TYPE_CHECKING, Any, Self, cast
+
+import numpy as np
 
 from zoo.arrays import Layout, Signature
 from zoo.compiler.plan import Plan
@@ -14,6 +17,10 @@ from zoo.compiler.program import Program
 from zoo.errors import Error
 from zoo.graph import Graph
 from zoo.network import Network
+
+if TYPE_CHECKING:
+    from zoo.vision import Photo, Result
+    from zoo.vision.predictor import Predictor
 
 
 class Model:
@@ -24,6 +31,8 @@ class Model:
         self.layout = network.layout or layout
         self.signature = Signature(program.graph, network, self.layout, program.device_arrays)
         self._loaded: tuple[Program, Callable[[], Model]] | None = (program, reload)  # all that holds weights
+        self._has_dummy = any(node.hints.dummy for node in network.graph.nodes)
+        self._predictor: Predictor | None = None
         self._lock = threading.Lock()
         _models.add(self)
 
@@ -41,12 +50,64 @@ class Model:
         """Each node's backend and method, and why others declined."""
         return self.program.plan
 
+    @property
+    def reload(self) -> Callable[..., Model]:
+        """Loads this model afresh. Keyword arguments, such as `threads`, replace those that `zoo.load` was given."""
+        return self._require_open()[1]
+
     def __call__(self, *arrays: Any) -> Any:
         """Takes one array for each input, of any batch size. Gives a new array, or a tuple for several outputs."""
         inputs = self.signature.to_graph(arrays)
         with self._lock:
             outputs = self._require_open()[0].run(inputs)
         return self.signature.from_graph(outputs)
+
+    def preprocess(self, photo: Photo, *, bgr: bool = False) -> np.ndarray:
+        """The float32 input that these weights were trained on, in the model's layout and without a batch axis."""
+        from zoo.vision.photos import read_photo
+        from zoo.vision.predictor import preprocessor_for
+
+        x = preprocessor_for(self.signature, self.recipe)(read_photo(photo, bgr=bgr))
+        return x if self.layout == "nhwc" else np.ascontiguousarray(x.transpose(2, 0, 1))
+
+    def predict(
+        self,
+        photos: Photo | Iterable[Photo],
+        *,
+        top: int = 5,
+        threshold: float | None = None,
+        iou: float = 0.45,
+        bgr: bool = False,
+    ) -> Any:
+        """A photo's `Classification`, `Detections` or `Features`; or for several photos, a list of them.
+
+        photos: each a path, a file's bytes, a Pillow image, or a uint8 array that is RGB unless `bgr` is set.
+        top: how many classes a classifier gives.
+        threshold: the score that a detection must pass; by default, the recipe's.
+        iou: the overlap above which the weaker of two boxes of one class is dropped.
+        """
+        from zoo.vision.outputs import Options
+        from zoo.vision.photos import is_one_photo
+
+        options = Options(top, threshold, iou, bgr)
+        if is_one_photo(photos):
+            return self._require_predictor().one(self, cast("Photo", photos), options)
+        results: list[Result] = []
+        with closing(self._require_predictor().each(self, cast("Iterable[Photo]", photos), options)) as stream:
+            for result in stream:
+                if isinstance(result, Error):
+                    raise Error(f"At index {len(results)}: {result}")
+                results.append(result)
+        return results
+
+    def predict_each(self, photos: Iterable[Photo], **options: Any) -> Iterator[Result | Error]:
+        """`predict` for any number of photos, in order and in bounded memory. A bad one yields its `Error`."""
+        from zoo.vision.outputs import Options
+        from zoo.vision.photos import is_one_photo
+
+        if is_one_photo(photos):
+            raise Error("predict_each takes many photos. Give one to predict, or a folder to zoo.vision.find_photos.")
+        return self._require_predictor().each(self, photos, Options(**options))
 
     def close(self) -> None:
         """Frees the model's memory now, after any call in progress. Dropping the model does the same."""
@@ -62,7 +123,17 @@ class Model:
         self.close()
 
     def __reduce__(self) -> tuple[Callable[[], Model], tuple[()]]:
-        return self._require_open()[1], ()
+        return self.reload, ()
+
+    def _require_predictor(self) -> Predictor:
+        if self._predictor is None:
+            from zoo.vision.predictor import Predictor
+
+            if self._has_dummy:
+                raise Error("This model has a dummy layer, so its output means nothing. Use model(x) to time it.")
+            program = self.program
+            self._predictor = Predictor(self.signature, self.recipe, program.settings.threads, program.max_batch)
+        return self._predictor
 
     def _require_open(self) -> tuple[Program, Callable[[], Model]]:
         if loaded := self._loaded:

@@ -19,6 +19,7 @@ class Program:
 
     def __init__(self, graph: Graph, targets: Sequence[str], settings: Settings, strict: bool = False) -> None:
         self.graph = graph
+        self.settings = settings
         backends = Backends(settings)
         targets = [backends[plugins.backend(name).name].name for name in targets]
         claims = claim(graph, targets, backends)

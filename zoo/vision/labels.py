@@ -29,3 +29,8 @@ def read_labels(path: str | os.PathLike[str]) -> tuple[str, ...]:
             f"Line {labels.index('') + 1} of {os.fspath(path)!r} is blank. Name that class, or delete the line."
         )
     return tuple(labels)
+
+
+def printable(text: str) -> str:
+    """`text` with its control characters escaped, so that a name from a file cannot drive the terminal."""
+    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)

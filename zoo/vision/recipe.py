@@ -1,7 +1,13 @@
 """How a photo becomes a network's input, and what its output means."""
 
-from dataclasses import dataclass
-from typing import Literal
+import math
+from dataclasses import dataclass, fields
+from numbers import Integral, Real
+from typing import Literal, get_args, get_origin
+
+import numpy as np
+
+from zoo.errors import Error
 
 
 @dataclass(frozen=True)
@@ -18,3 +24,25 @@ class Recipe:
     labels: tuple[str, ...] | None = None
     label_offset: int = 0  # outputs in front of the first label, such as a background class
     threshold: float = 0.25  # a detector's default
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            if get_origin(field.type) is Literal:
+                choices = get_args(field.type)
+                self._require(field.name, getattr(self, field.name) in choices, f"one of {', '.join(choices)}")
+        for name in ("mean", "std"):
+            values = np.array(getattr(self, name), object)
+            numbers = values.shape == (3,) and all(isinstance(value, Real) and math.isfinite(value) for value in values)
+            self._require(name, numbers, "three numbers, for red, green and blue")
+            object.__setattr__(self, name, tuple(map(float, values)))
+        self._require("std", min(self.std) > 0, "above 0")
+        self._require("crop", isinstance(self.crop, Real) and 0.01 <= self.crop <= 1, "from 0.01 to 1")
+        self._require("threshold", isinstance(self.threshold, Real) and 0 <= self.threshold <= 1, "from 0 to 1")
+        self._require("label_offset", isinstance(self.label_offset, Integral) and self.label_offset >= 0, "0 or more")
+        if self.labels is not None:
+            self._require("labels", not isinstance(self.labels, str) and np.iterable(self.labels), "a list of names")
+            object.__setattr__(self, "labels", tuple(map(str, self.labels)))
+
+    def _require(self, name: str, holds: bool, wanted: str) -> None:
+        if not holds:
+            raise Error(f"A recipe's {name} must be {wanted}, not {getattr(self, name)!r}.")
