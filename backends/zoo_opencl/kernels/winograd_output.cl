@@ -1,0 +1,30 @@
+// Turns each patch's 36 products into 4x4 output pixels.
+
+// Six values, `gap` apart, become the first four.
+INLINE void collect(float4 *m, int gap) {
+    const float4 near_even = m[gap] + m[2 * gap], near_odd = m[gap] - m[2 * gap];
+    const float4 far_even = m[3 * gap] + m[4 * gap], far_odd = m[3 * gap] - m[4 * gap];
+    m[0] += near_even + far_even;
+    m[gap] = multiply_add(NEAR, near_odd, times(FAR, far_odd));
+    m[2 * gap] = multiply_add(0.5f, near_even, times(2, far_even));
+    m[3 * gap] = multiply_add(NEAR / 2, near_odd, multiply_add(2 * FAR, far_odd, m[5 * gap]));
+}
+
+kernel void winograd_output(Source products, global const float4 *restrict bias, Source residual, Target y, const Layer layer) {
+    if (get_global_id(0) >= ITEMS) return;
+    const Patch p = patch_of(layer, get_global_id(0));
+    const int lanes = CHANNELS - p.channel;
+    float4 m[36];
+    LOOP(i, 36) m[i] = load(TENSOR(products, PRODUCTS), (p.patch * 36 + i) * CHANNELS + p.channel, lanes);
+    LOOP(i, 6) collect(m + i, 6);
+    LOOP(i, 4) collect(m + 6 * i, 1);
+
+#define AT(i) (((p.image * OUT_HEIGHT + min(p.top + i / 4, OUT_HEIGHT - 1)) * OUT_WIDTH + min(p.left + i % 4, OUT_WIDTH - 1)) * CHANNELS + p.channel)
+    Bits added[16];
+    LOOP(i, 16) added[i] = read_residual(layer, residual, AT(i), lanes);
+    const float4 shift = bias[p.channel / 4];
+    LOOP(i, 16) {
+        if (p.top + i / 4 < OUT_HEIGHT && p.left + i % 4 < OUT_WIDTH)
+            finish(layer, y, AT(i), lanes, m[i / 4 * 6 + i % 4] + shift, added[i]);
+    }
+}

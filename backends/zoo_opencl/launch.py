@@ -1,0 +1,123 @@
+"""One run of one kernel, as data, and the source text that it needs."""
+
+import struct
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cache
+from importlib.resources import files
+from typing import get_args
+
+import pyopencl as cl
+
+from zoo.graph import DType, ops
+from zoo_opencl.device import Device
+
+# The files that make each kernel's program, after numbers.cl.
+FILES = {
+    "direct": ("epilogue", "sums", "direct"),
+    "elementwise": ("epilogue", "elementwise"),
+    "gemm": ("epilogue", "sums", "gemm"),
+    "pool": ("epilogue", "merging", "pool"),
+    "reduce": ("epilogue", "merging", "reduce"),
+    "resample": ("resample",),
+    "softmax": ("merging", "softmax"),
+    "winograd_input": ("winograd", "winograd_input"),
+    "winograd_output": ("epilogue", "winograd", "winograd_output"),
+}
+_CHOICES = (ops.UnaryFunction, ops.BinaryFunction, ops.PoolKind, ops.ReduceKind)
+_WORDS = dict.fromkeys(["none", *DType, *(word for choices in _CHOICES for word in get_args(choices))])
+_CODES = {word: code for code, word in enumerate(_WORDS)}
+
+
+@dataclass(frozen=True, eq=False)
+class Memory:
+    """Room for each image of a batch. Where it lies is settled later."""
+
+    nbytes: int
+
+
+Place = Memory | cl.Buffer | None
+
+
+@dataclass(frozen=True)
+class Values:
+    """What a kernel is told. It knows each value by its name in capitals, whichever kind it is."""
+
+    fixed: Mapping[str, int] = field(default_factory=dict)  # always built into the program
+    traits: Mapping[str, int | str] = field(default_factory=dict)  # built in on a GPU, where they remove branches
+    sizes: Mapping[str, int | float] = field(default_factory=dict)  # passed, so that layers share programs
+
+    def __or__(self, other: "Values") -> "Values":
+        return Values({**self.fixed, **other.fixed}, {**self.traits, **other.traits}, {**self.sizes, **other.sizes})
+
+    def without_scales(self) -> "Values":
+        """All that bears on speed."""
+        sizes = {name: v for name, v in self.sizes.items() if isinstance(v, int) and not name.endswith("_offset")}
+        return replace(self, sizes=sizes)
+
+
+@dataclass(frozen=True)
+class Launch:
+    kernel: str
+    places: Mapping[str, Place]  # the kernel's buffers, in order. Each NAME gets a NAME_START, in units of 16 bytes.
+    values: Values
+    items: int
+    group: int
+    label: str = ""  # tells it from the other candidates for the same work
+
+    @property
+    def grid(self) -> tuple[tuple[int], tuple[int]]:
+        return (round_up(self.items, self.group),), (self.group,)
+
+    def source(self, device: Device) -> str:
+        built_in, passed = self._split(device, {})
+        fields = (f"{'float' if isinstance(value, float) else 'int'} {name}_;" for name, value in passed.items())
+        unroll = '_Pragma("unroll")' if device.is_gpu else ""
+        return "\n".join(
+            [
+                f"enum {{ {', '.join(map(str.upper, _CODES))} }};",
+                f"typedef struct {{ {' '.join(fields)} }} Layer;",
+                *(f"#define {name.upper()} layer.{name}_" for name in passed),
+                *(f"#define {name.upper()} {value}" for name, value in built_in.items()),
+                f"#define PTX {int(device.has_ptx)}",
+                f"#define UNROLL {unroll}",
+                *map(kernel_text, ("numbers", *FILES[self.kernel])),
+            ]
+        )
+
+    def arguments(self, device: Device, starts: Mapping[str, int]) -> bytes:
+        """The kernel's last argument, given the byte at which each of `places` starts in its buffer."""
+        passed = self._split(device, starts)[1].values()
+        return struct.pack("".join("f" if isinstance(value, float) else "i" for value in passed), *passed)
+
+    def _split(self, device: Device, starts: Mapping[str, int]) -> tuple[dict[str, int], dict[str, int | float]]:
+        traits = {name: _CODES[v] if isinstance(v, str) else int(v) for name, v in self.values.traits.items()}
+        built_in = {name: int(value) for name, value in self.values.fixed.items()}
+        passed = {f"{name}_start": starts.get(name, 0) // 16 for name in self.places} | dict(self.values.sizes)
+        return (built_in | traits, passed) if device.is_gpu else (built_in, passed | traits)
+
+
+# Gives the candidates for one launch at a batch size, the likeliest to be fastest first. All give the same bits.
+Stage = Callable[[int], Iterable[Launch]]
+
+
+def flat(device: Device, kernel: str, places: Mapping[str, Place], values: Values, items: int) -> Iterator[Launch]:
+    """A kernel whose items do not cooperate, in each size of work group that is worth a try."""
+    launch = Launch(kernel, places, values | Values(sizes={"items": items}), items, 1)
+    spread = items >= 2 * 128 * device.units  # otherwise small groups keep more of the device busy
+    for group in (128, 64, 256, 32, 8, 1) if spread and device.is_gpu else (64, 32, 128, 256, 8, 1):
+        if group <= device.max_group:
+            yield replace(launch, group=group, label=f"group {group}")
+
+
+@cache
+def kernel_text(name: str) -> str:
+    return (files(__package__) / "kernels" / f"{name}.cl").read_text(encoding="utf-8")
+
+
+def ceil_div(amount: int, step: int) -> int:
+    return -(-amount // step)
+
+
+def round_up(amount: int, step: int) -> int:
+    return ceil_div(amount, step) * step

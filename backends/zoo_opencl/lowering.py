@@ -1,0 +1,81 @@
+"""Cuts a region into tasks, gives each tensor its memory, and finds the nodes that need no kernel."""
+
+from dataclasses import replace
+
+from zoo.backend import Group, fuse
+from zoo.graph import DType, Graph, Tensor, ops
+from zoo_opencl import layers
+from zoo_opencl.convolution import convolution_methods
+from zoo_opencl.device import Device
+from zoo_opencl.strided import strided
+from zoo_opencl.task import Method, Operand, Task
+
+
+def lower(region: Graph, device: Device) -> tuple[list[Task], dict[Tensor, Operand]]:
+    """The tasks in order, and the operand that holds each input and each task's result."""
+    operands = {x: Operand.new(x.type) for x in region.inputs}
+    callers = {operand.place for operand in operands.values()}  # an output can share no memory with these
+    tasks = []
+    for group in fuse(region, _takes_followers):
+        node = group.output
+        sources = {x: operands[x] for member in group.nodes for x in member.inputs if x in operands}
+        source = sources.get(group.head.inputs[0])
+        if source and _is_view(region, group, source) and not (node in region.outputs and source.place in callers):
+            y = replace(source, type=node.type)
+        else:
+            y = Operand.new(node.type, DType.F32 if _ends_as_float(region, node) else None)
+        if node in region.outputs:
+            callers.add(y.place)
+        operands[node] = y
+        tasks.append(Task(device, group, sources, y))
+    return tasks, operands
+
+
+def methods(task: Task) -> list[Method]:
+    """The ways to do a task, with the default first."""
+    if any(task.y.place is x.place for x in task.operands.values()):
+        return [Method("view", list)]
+    match op := task.node.op:
+        case ops.Filter() | ops.MatMul():
+            return convolution_methods(task)
+        case ops.Pool():
+            return [Method("pool", lambda: layers.pool(task, op))]
+        case ops.Reduce():
+            return [Method("reduce", lambda: layers.reduce(task, op))]
+        case ops.Softmax():
+            return [Method("softmax", lambda: layers.softmax(task, op))]
+        case ops.Resize():
+            return [Method("resample", lambda: layers.resize(task, op))]
+        case ops.Pad():
+            return [Method("resample", lambda: layers.pad(task, op))]
+    return [Method("elementwise", lambda: strided(task))]
+
+
+def _takes_followers(node: Tensor) -> bool:
+    """What could itself follow a convolution leads nothing, or it would be kept from that."""
+    if isinstance(node.op, ops.Binary):
+        return node.op.function != "add" or not all(x.batched for x in node.inputs)
+    return isinstance(node.op, ops.Filter | ops.MatMul | ops.Pool | ops.Reduce | ops.Slice | ops.Transpose)
+
+
+def _is_view(region: Graph, group: Group, source: Operand) -> bool:
+    node = group.head
+    if isinstance(node.op, ops.Dequantize):
+        return source.stored == DType.F32
+    if isinstance(node.op, ops.Quantize):
+        # A first layer rounds what it reads, which saves a launch. A wide one would do that too many times.
+        reader = region.only_reader(node)
+        return bool(reader and isinstance(reader.op, ops.Conv) and node.shape[-1] <= 4)
+    return _only_reshapes(node)
+
+
+def _ends_as_float(region: Graph, node: Tensor) -> bool:
+    """Whether nothing is done with `node` but to dequantize it, which its own kernel can then do."""
+    reader = region.only_reader(node)
+    while reader and _only_reshapes(reader):
+        reader = region.only_reader(reader)
+    return bool(reader and isinstance(reader.op, ops.Dequantize))
+
+
+def _only_reshapes(node: Tensor) -> bool:
+    return isinstance(node.op, ops.Reshape) and node.type.quantization == node.inputs[0].type.quantization

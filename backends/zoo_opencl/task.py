@@ -1,0 +1,105 @@
+"""A fused group with its operands placed in memory, and what kernels are told of those."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from zoo.backend import Group
+from zoo.graph import DType, Quantization, Tensor, TensorType, decode, ops
+from zoo_opencl.device import Device
+from zoo_opencl.launch import Memory, Place, Stage, Values
+
+FLOATS = TensorType(())
+
+
+@dataclass(frozen=True)
+class Operand:
+    place: Place
+    type: TensorType
+    stored: DType  # f32 for a narrower type whose conversion is left to the kernel that reads or writes it
+
+    @classmethod
+    def new(cls, type: TensorType, stored: DType | None = None) -> "Operand":
+        stored = stored or type.dtype
+        return cls(Memory(type.size * stored.storage.itemsize), type, stored)
+
+    def describe(self, name: str, aligned: bool) -> Values:
+        """What TENSOR() needs. `aligned` promises that the kernel's quads are whole, and start at multiples of 4."""
+        return number(name, self.type) | Values(traits={f"{name}_stored": self.stored, f"{name}_aligned": aligned})
+
+
+@dataclass(frozen=True)
+class Method:
+    """One way to do a task. Its arithmetic is the same at every batch size."""
+
+    name: str
+    stages: Callable[[], Sequence[Stage]]  # packs and uploads the constants
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class Task:
+    device: Device
+    group: Group
+    operands: Mapping[Tensor, Operand]  # of the group's batched inputs
+    y: Operand
+
+    @property
+    def node(self) -> Tensor:
+        return self.group.head
+
+    @property
+    def x(self) -> Operand:
+        return self.operand(self.node.inputs[0])
+
+    def operand(self, tensor: Tensor) -> Operand:
+        if tensor.batched:
+            return self.operands[tensor]
+        values = decode(tensor.read(), tensor.type)
+        return Operand(self.device.upload(values), TensorType(tensor.shape), DType.F32)
+
+    @property
+    def results(self) -> dict[str, Place]:
+        """The last two buffers of a kernel that ends in finish()."""
+        return {"residual": self._residual.place, "y": self.y.place}
+
+    def epilogue(self, aligned: bool) -> Values:
+        """What finish() needs. A lone activation is a copy that finishes with it."""
+        group = self.group
+        before = group.head if isinstance(group.head.op, ops.Unary) else group.before
+        functions = {node.op.function for node in (before, group.after) if node and isinstance(node.op, ops.Unary)}
+        return (
+            Values({"curves": bool(functions - {"clip", "leaky_relu"})}, {"adds": bool(group.add)})
+            | _activation("before", before)
+            | number("summand", (group.before or group.head).type if group.add else FLOATS)
+            | self._residual.describe("residual", aligned)
+            | _activation("after", group.after)
+            | self.y.describe("y", aligned)
+        )
+
+    @property
+    def _residual(self) -> Operand:
+        return self.operands[self.group.residual] if self.group.residual else Operand(None, FLOATS, DType.F32)
+
+
+def number(name: str, type: TensorType) -> Values:
+    """What NUMBER() needs."""
+    quantization = type.quantization or Quantization(1.0)
+    scale = np.float32(quantization.scale).item()
+    inverse = (np.float32(1) / np.float32(scale)).item()
+    sizes = {f"{name}_offset": int(quantization.offset), f"{name}_scale": scale, f"{name}_inverse": inverse}
+    return Values(traits={f"{name}_type": type.dtype}, sizes=sizes)
+
+
+def single(value: float) -> float:
+    """The nearest float32, which is infinity for a value too large."""
+    with np.errstate(over="ignore"):
+        return np.float32(value).item()
+
+
+def _activation(name: str, node: Tensor | None) -> Values:
+    op = node.op if node and isinstance(node.op, ops.Unary) else None
+    sizes = {f"{name}_a": single(op.a if op else 0), f"{name}_b": single(op.b if op else 0)}
+    function = Values(traits={f"{name}_function": op.function if op else "none"}, sizes=sizes)
+    return function | number(name, node.inputs[0].type if node else FLOATS)

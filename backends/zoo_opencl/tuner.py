@@ -1,0 +1,87 @@
+"""Times the candidates for each layer on the device, and remembers the fastest that gives the right answer."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice
+from pathlib import Path
+from typing import TypeVar
+
+from zoo import Error
+from zoo_opencl.device import Device
+from zoo_opencl.launch import FILES, Launch, Stage, kernel_text
+from zoo_opencl.task import Method, Task
+from zoo_opencl.trial import Trial
+from zoo_opencl.tuner_file import TunerFile, digest
+
+Item = TypeVar("Item")
+
+MODES = {"rapid": 4, "normal": 16, "exhaustive": None}  # how many candidates to try for each launch
+WORTHWHILE = 0.98  # a candidate must take less than this much of the best time so far, or noise would choose
+
+
+class Tuner:
+    """Earlier choices are always used. New ones are made only when it is enabled."""
+
+    def __init__(
+        self, device: Device, enable_tuner: object = False, tuner_mode: object = None, tuner_file: object = None
+    ) -> None:
+        mode = str(tuner_mode or "normal").lower()
+        if mode not in MODES:
+            raise Error(f"There is no tuner mode {tuner_mode!r}. Choose from: {', '.join(MODES)}.")
+        if not isinstance(tuner_file, str | os.PathLike | None):
+            raise Error(f"tuner_file must be a path, not {tuner_file!r}.")
+        self.device, self.enabled, self.mode = device, bool(enable_tuner), mode
+        source = [kernel_text(name) for name in ("numbers", *chain(*FILES.values()))]
+        identity = {"device": str(device), "driver": device.handle.driver_version, "kernels": digest(source)}
+        self.file = TunerFile(Path(tuner_file).expanduser().absolute() if tuner_file else None, identity)
+
+    def progress(self, items: Sequence[Item], what: str) -> Iterator[Item]:
+        """Yields `items` under a progress bar while tuning, and then saves, even if it was interrupted."""
+        if not self.enabled:
+            yield from items
+            return
+        from tqdm import tqdm
+
+        try:
+            yield from tqdm(items, f"Tuning {what}", unit="layer", leave=False, disable=None)
+        finally:
+            self.file.save()
+
+    def choose_method(self, task: Task, methods: Sequence[Method]) -> Method:
+        """Methods round differently, so one serves every batch size. It is timed on one image."""
+        if len(methods) == 1:
+            return methods[0]
+        nodes = [(node.op, node.dtype, [(x.shape, x.dtype) for x in node.inputs]) for node in task.group.nodes]
+        key = digest((nodes, task.x.stored, task.y.stored))
+        if self._needs_tuning(key):
+            trial = Trial(self.device, 1, task.y)
+            times = {m.name: trial.time([self.rank(stage, 1) for stage in m.stages()]) for m in methods}
+            self._remember(key, times)
+        return next((method for method in methods if method.name == self._recall(key)), methods[0])
+
+    def rank(self, stage: Stage, batch: int) -> Iterable[Launch]:
+        """The stage's candidates, with the tuned choice ahead of the others."""
+        if not self.enabled and not self.file.choices:
+            return stage(batch)
+        default = next(iter(stage(batch)))
+        if not default.label:
+            return stage(batch)
+        key = digest((default.kernel, default.items, default.values.without_scales()))
+        if self._needs_tuning(key):
+            trial = Trial(self.device, batch)
+            launches = islice(stage(batch), MODES[self.mode])
+            self._remember(key, {launch.label: trial.time([[launch]]) for launch in launches})
+        label = self._recall(key)
+        return chain((launch for launch in stage(batch) if launch.label == label), stage(batch))
+
+    def _needs_tuning(self, key: str) -> bool:
+        """A more thorough mode does a quicker one's work again."""
+        earlier = self.file.choices.get(key, "").partition(": ")[0]
+        return self.enabled and earlier not in list(MODES)[list(MODES).index(self.mode) :]
+
+    def _recall(self, key: str) -> str:
+        return self.file.choices.get(key, "").partition(": ")[2]
+
+    def _remember(self, key: str, times: dict[str, float]) -> None:
+        default, fastest = next(iter(times)), min(times, key=times.__getitem__)
+        self.file.choices[key] = f"{self.mode}: {fastest if times[fastest] < WORTHWHILE * times[default] else default}"
