@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+from zoo import plugins
 from zoo.arrays import Layout
 from zoo.compiler.interface import Settings
 from zoo.compiler.program import Program
@@ -80,6 +81,8 @@ def prepare(network: Network) -> Graph:
 def _check(targets: Sequence[str], threads: int | None, layout: str) -> None:
     if not targets or not all(isinstance(name, str) for name in targets):
         raise Error(f"target must be a backend's name or a list of them, not {targets!r}.")
+    for name in targets:
+        plugins.backend(name)  # so that a misspelt target is reported before a long download
     if threads is not None and (not isinstance(threads, int) or threads < 0):
         raise Error(f"threads must be a positive whole number, or None for all usable cores, not {threads!r}.")
     if layout not in ("nhwc", "nchw"):

@@ -21,7 +21,7 @@ from zoo.weights.binding import read_mapping
 from zoo.weights.checkpoints import read_safetensors
 from zoo.weights.folder import read_folder
 from zoo.weights.seeded import random_weights
-from zoo.weights.stored import Misfit, Reader, count_values
+from zoo.weights.stored import Misfit, Reader, count_values, reading
 
 Source = str | os.PathLike[str] | Graph
 Weights = str | os.PathLike[str] | Mapping[str, ArrayLike] | None
@@ -43,6 +43,7 @@ def find_model(name: str) -> ModelSpec:
     return catalogue[name if name in catalogue.offers else known.get(name.lower(), name.lower())]
 
 
+@reading()
 def resolve(
     model: Source, *, weights: Weights = None, recipe: Recipe | None = None, labels: Labels = None, **options: Any
 ) -> tuple[Network, dict[str, Any]]:

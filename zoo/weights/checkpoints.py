@@ -11,7 +11,7 @@ import numpy as np
 
 from zoo.errors import Error
 from zoo.graph import DType, Graph, Tensor, TensorType, decode, ops
-from zoo.weights.stored import Misfit, Stored, count_values, gather, read_span
+from zoo.weights.stored import Misfit, Stored, count_values, gather, read_span, reading
 
 _SAFETENSORS_TYPES = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "BF16": "<u2", "U8": "u1", "I8": "i1", "I32": "<i4"}
 _DARKNET_ORDER = ("biases", "bn_beta", "bn_gamma", "bn_moving_mean", "bn_moving_variance", "weights")
@@ -48,11 +48,9 @@ def _safetensors_header(path: Path) -> tuple[int, dict]:
     import safetensors
 
     try:
-        with path.open("rb") as file, safetensors.safe_open(path, "np"):
+        with reading(), path.open("rb") as file, safetensors.safe_open(path, "np"):
             length = int.from_bytes(file.read(8), "little")
             return 8 + length, json.loads(file.read(length))
-    except OSError as error:
-        raise Error(f"Cannot read {str(path)!r}: {error.strerror or error}. Check the file.") from None
     except safetensors.SafetensorError as error:
         raise Error(
             f"{str(path)!r} is truncated, or is no safetensors file ({error}). Download it again or, since pickles "
@@ -62,12 +60,9 @@ def _safetensors_header(path: Path) -> tuple[int, dict]:
 
 def read_darknet(path: Path, graph: Graph) -> dict[str, Stored]:
     """The file has no names or shapes: it holds the convolutions' parameters in the order of `graph.nodes`."""
-    try:
+    with reading("Give weights= the model's .weights file."), path.open("rb") as file:
         size = path.stat().st_size
-        with path.open("rb") as file:
-            major, minor = struct.unpack("<2i", file.read(8).ljust(8, b"\0"))
-    except OSError as error:
-        raise Error(f"Cannot read {str(path)!r}: {error.strerror}. Give weights= the model's .weights file.") from None
+        major, minor = struct.unpack("<2i", file.read(8).ljust(8, b"\0"))
     if not (0 <= major < 1000 and 0 <= minor < 1000):
         raise Error(f"{str(path)!r} is no Darknet .weights file: it may be a web page. Download it again.")
     offset = 20 if major * 10 + minor >= 2 else 16  # version 0.2 widened the count of images seen

@@ -91,7 +91,6 @@ def downloader(name: str, size: int) -> Iterator[Downloader]:
     """Shows progress towards `size` bytes, on a terminal."""
     bar = tqdm(desc=f"Fetching {name}", total=size, unit="B", unit_scale=True, disable=None, leave=False)
     with requests.Session() as session, bar:
-        bar.n = 0
         yield Downloader(session, bar)
 
 

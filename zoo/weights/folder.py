@@ -14,7 +14,7 @@ from zoo import limits
 from zoo.errors import Error
 from zoo.graph import Graph, Tensor
 from zoo.weights.npy import open_npy
-from zoo.weights.stored import Stored, gather
+from zoo.weights.stored import Stored, gather, reading
 
 FORMAT = 1
 MANIFEST = "manifest.json"
@@ -25,6 +25,7 @@ class NewerFormat(Error):
     """A later release wrote the folder, so it is not ours to repair."""
 
 
+@reading()
 def read_folder(folder: Path, graph: Graph, remedy: str = _REMEDY) -> dict[str, Stored]:
     """File names come from the graph and never from the manifest, which therefore cannot lead out of the folder."""
     hashes = read_manifest(folder, remedy)["files"] if (folder / MANIFEST).exists() else None
@@ -63,11 +64,9 @@ def write_manifest(folder: Path, hashes: Mapping[str, str], **about: Any) -> Non
 
 def read_manifest(folder: Path, remedy: str = _REMEDY) -> dict[str, Any]:
     path = folder / MANIFEST
-    try:
+    with reading(remedy):
         limits.enforce(repr(str(path)), path.stat().st_size, limits.MANIFEST_BYTES, "bytes")
         return parse_manifest(path.read_bytes(), repr(str(path)), remedy)
-    except OSError as error:
-        raise Error(f"Cannot read {str(path)!r}: {error.strerror}. {remedy}") from None
 
 
 def parse_manifest(contents: bytes, origin: str, remedy: str) -> dict[str, Any]:

@@ -30,7 +30,7 @@ from zoo.weights.folder import (
     write_folder,
     write_manifest,
 )
-from zoo.weights.stored import Stored, count_values
+from zoo.weights.stored import Stored, count_values, reading
 
 _HEADER_BYTES = 4096  # more than any .npy header of ours
 
@@ -43,6 +43,7 @@ def is_installed(spec: ModelSpec, root: Path | None = None) -> bool:
     return (folder_of(spec, root) / MANIFEST).is_file()
 
 
+@reading()
 def read_published(spec: ModelSpec, options: Mapping[str, Any], graph: Graph) -> dict[str, Stored]:
     """For `zoo.load`. What is installed is used with no lock, write or connection, and checked as it is read."""
     if options and _shapes(graph) != _shapes(spec.network().graph):
@@ -57,6 +58,7 @@ def read_published(spec: ModelSpec, options: Mapping[str, Any], graph: Graph) ->
     return _read_installed(spec, folder_of(spec), graph)
 
 
+@reading()
 def verify(spec: ModelSpec, root: Path | None = None) -> Path:
     """Reads all the installed weights, and raises an `Error` unless they are the published ones."""
     folder, graph = folder_of(spec, root), spec.network().graph
@@ -123,6 +125,7 @@ def _from_publisher(spec: ModelSpec, graph: Graph, work: Path) -> Path:
     weights = (spec.checkpoint or read_safetensors)(checkpoint, graph)
     shutil.rmtree(staged, ignore_errors=True)
     write_folder(staged, _arrays(graph, weights), **_about(spec))
+    checkpoint.unlink()
     return staged
 
 

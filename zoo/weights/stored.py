@@ -1,7 +1,8 @@
 """Arrays that are known by their headers, and the check that they suit a graph's parameters."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -64,11 +65,19 @@ def gather(graph: Graph, find: Callable[[Tensor], Stored], origin: str, remedy: 
     raise Misfit(message, sum(math.prod(stored.shape) for stored in found.values()))
 
 
-def read_span(path: Path, offset: int, dtype: np.dtype, count: int) -> np.ndarray:
+@contextmanager
+def reading(remedy: str = "Check the path and its permissions.") -> Iterator[None]:
+    """Reports what the file system refuses as an `Error`."""
     try:
-        values = np.fromfile(path, dtype, count, offset=offset)
+        yield
     except OSError as error:
-        raise Error(f"Cannot read {str(path)!r}: {error.strerror}. Check the file.") from None
+        cause = f"{str(error.filename)!r}: {error.strerror}" if error.filename else f"a file: {error}"
+        raise Error(f"Cannot read {cause}. {remedy}") from None
+
+
+def read_span(path: Path, offset: int, dtype: np.dtype, count: int) -> np.ndarray:
+    with reading():
+        values = np.fromfile(path, dtype, count, offset=offset)
     if values.size < count:
         raise Error(f"{str(path)!r} was truncated while in use. Load the model again.")
     return values

@@ -16,11 +16,11 @@ _LARGEST = 2**31 - 1  # Darknet's own
 
 
 class CfgError(Error):
-    def __init__(self, path: Path, line: int, problem: str) -> None:
-        super().__init__(f"Line {line} of {str(path)!r}: {problem}")
+    """An error that already names its line."""
 
-    def __reduce__(self) -> tuple[type, tuple[str]]:
-        return Error, (str(self),)
+
+def _error(path: Path, line: int, problem: str) -> CfgError:
+    return CfgError(f"Line {line} of {str(path)!r}: {problem}")
 
 
 @dataclass
@@ -34,7 +34,7 @@ class Section:
     asked: set[str] = field(default_factory=set)
 
     def error(self, problem: str, key: str | None = None) -> CfgError:
-        return CfgError(self.path, self.entries[key][0][0] if key in self.entries else self.line, problem)
+        return _error(self.path, self.entries[key][0][0] if key in self.entries else self.line, problem)
 
     def text(self, key: str, default: str | None = None) -> str:
         self.asked.add(key)
@@ -45,7 +45,7 @@ class Section:
         (line, value), *repeats = self.entries[key]
         for other_line, other in repeats:
             if other != value:
-                raise CfgError(self.path, other_line, f"{key} has another value on line {line}. Delete one.")
+                raise _error(self.path, other_line, f"{key} has another value on line {line}. Delete one.")
         return value
 
     def integers(self, key: str, default: str | None = None) -> list[int]:
@@ -89,5 +89,5 @@ def read_sections(path: Path) -> list[Section]:
         elif sections and (entry := re.fullmatch(r"(\w+)=(.*)", line)):
             sections[-1].entries.setdefault(entry[1], []).append((number, entry[2]))
         else:
-            raise CfgError(path, number, f"{raw[:60]!r} is neither a [section] nor a key=value under one.")
+            raise _error(path, number, f"{raw[:60]!r} is neither a [section] nor a key=value under one.")
     return sections

@@ -127,7 +127,7 @@ def _yolo(layers: Layers, section: Section, name: str) -> None:
         raise section.error(f"mask must pick from anchors 0 to {count - 1}.", "mask")
     if x.shape[1:] != (*x.shape[1:3], channels := len(mask) * (5 + classes)):
         raise section.error(
-            f"{len(mask)} anchors and {classes} classes need filters={channels} in the layer before, not {x.shape[-1]}.",
+            f"{len(mask)} anchors and {classes} classes need filters={channels} just above, not {x.shape[-1]}.",
             "classes",
         )
     if layers.heads and layers.heads[0].classes != classes:
