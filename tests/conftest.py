@@ -4,6 +4,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from zoo import plugins
+
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=25)
@@ -22,3 +24,14 @@ def data():
     if not folder.is_dir():
         unavailable("needs the photos and models in ../shared/data")
     return folder
+
+
+@pytest.fixture
+def install(monkeypatch):
+    """Registers backend classes for the length of one test."""
+
+    def install(*backends):
+        for backend in backends:
+            monkeypatch.setitem(plugins.registry().backends.offers, backend.name, [("tests", backend)])
+
+    return install

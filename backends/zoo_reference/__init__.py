@@ -18,7 +18,7 @@ class Reference(Backend):
         return None
 
     def compile(self, region: Graph) -> Executable:
-        return Interpreter(region, self.settings.threads)
+        return Interpreter(region)
 
 
 @zoo.hookimpl

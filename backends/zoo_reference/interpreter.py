@@ -16,11 +16,12 @@ _blas = cache(ThreadpoolController)
 
 
 class Interpreter(Executable):
-    max_batch = 1  # BLAS sums in an order that depends on the batch
+    """Takes one item at a time, on one thread, since the order in which BLAS sums depends on both."""
 
-    def __init__(self, region: Graph, threads: int) -> None:
+    max_batch = 1
+
+    def __init__(self, region: Graph) -> None:
         self.region = region
-        self.threads = threads
         self.steps = [Step((node,), "numpy") for node in region.nodes]
         self.constants = {x: x.read() for x in region.tensors if isinstance(x.op, ops.Constant)}
         self.uses_blas = any(node.multiplies for node in region.nodes)
@@ -35,7 +36,7 @@ class Interpreter(Executable):
 
     def _run(self, inputs: Sequence[np.ndarray], clock: list[float]) -> list[np.ndarray]:
         values = self.constants | dict(zip(self.region.inputs, inputs, strict=True))
-        with np.errstate(all="ignore"), _blas().limit(limits=self.threads) if self.uses_blas else nullcontext():
+        with np.errstate(all="ignore"), _blas().limit(limits=1) if self.uses_blas else nullcontext():
             for node in self.region.nodes:
                 values[node] = _compute(node, [values[x] for x in node.inputs])
                 for x in set(node.inputs).difference(self.region.outputs):

@@ -38,7 +38,7 @@ def claim(graph: Graph, targets: Sequence[str], backends: Backends) -> dict[Tens
         hinted = [plugins.backend(node.hints.target).name] if node.hints.target else []
         declined: dict[str, str] = {}
         for name in dict.fromkeys([*hinted, *targets, *FALLBACKS]):
-            if (reason := _ask(backends[name], node)) is None:
+            if (reason := ask(backends[name], node)) is None:
                 claims[node] = Claim(name, declined, name in (hinted or targets))
                 break
             declined[name] = reason
@@ -58,7 +58,7 @@ def regions(graph: Graph, claims: Mapping[Tensor, Claim]) -> list[tuple[str, Gra
     return found
 
 
-def _ask(backend: Backend, node: Tensor) -> str | None:
+def ask(backend: Backend, node: Tensor) -> str | None:
     if foreign := {x.dtype for x in (node, *node.inputs) if x.batched} - backend.dtypes:
         return f"it has no {min(foreign)}"
     return backend.decline(node)
