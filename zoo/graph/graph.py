@@ -21,7 +21,8 @@ class Graph:
         tensors = _in_order(inputs, outputs)
         if strays := [t.name for t in tensors if isinstance(t.op, ops.Input) and t not in inputs]:
             raise Error(f"The outputs depend on {', '.join(map(repr, strays))}. List every input of the graph.")
-        self.__dict__.update(inputs=inputs, outputs=outputs, tensors=tensors)
+        # `tensors` comes first, so that pickle meets each after its inputs and never recurses through a deep network.
+        self.__dict__.update(tensors=tensors, inputs=inputs, outputs=outputs)
 
     @cached_property
     def nodes(self) -> tuple[Tensor, ...]:

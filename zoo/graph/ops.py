@@ -87,6 +87,9 @@ class Constant(Op):
 
     read: Callable[[], np.ndarray] = field(repr=False)
 
+    def __reduce__(self) -> tuple[type, tuple[Callable[[], np.ndarray]]]:
+        return Constant, (self.read().view,)  # the values travel, since `read` is often a closure
+
 
 @dataclass(frozen=True)
 class Filter(Op):
