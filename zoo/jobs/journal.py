@@ -1,7 +1,7 @@
 """A job's output file, which is also its only record of what is done.
 
 Each line is {"job": ..., "photo": ..., "result": ...}, with "error" in place of "result" for a photo that failed.
-Every later release must resume these files: a change to the row needs a new `FORMAT`.
+"job" is the version of this format, and a digest of all that decides the rows.
 """
 
 import hashlib
@@ -32,10 +32,9 @@ class Journal:
 
     def __contains__(self, photo: str) -> bool:
         """Whether an earlier run wrote this photo's row."""
-        if not len(self._earlier):
-            return False
-        key = np.void(_key(photo))
-        return bool(self._earlier[min(self._earlier.searchsorted(key), len(self._earlier) - 1)] == key)
+        key = _key(photo)
+        position = int(self._earlier.searchsorted(np.void(key)))
+        return self._earlier[position : position + 1].tobytes() == key
 
     def append(self, photo: str, outcome: dict[str, Any]) -> None:
         with _reporting_failure(self.path):

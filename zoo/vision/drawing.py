@@ -1,22 +1,30 @@
 """Boxes and their captions on a photo."""
 
 import colorsys
+import os
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from zoo.errors import Error
+
+FontFile = str | os.PathLike[str] | None
 Rectangle = tuple[float, float, float, float]
 
 _GOLDEN_RATIO = 0.618034  # steps of this around the colour wheel keep neighbouring classes far apart
 _LONGEST_CAPTION = 60
+_SYSTEM_FONTS = ("DejaVuSans.ttf", "Arial Unicode.ttf", "arial.ttf")  # Pillow's own has only ASCII
 
 
-def draw_boxes(image: Image.Image, boxes: np.ndarray, ids: np.ndarray, captions: Sequence[str]) -> None:
+def draw_boxes(
+    image: Image.Image, boxes: np.ndarray, ids: np.ndarray, captions: Sequence[str], font_file: FontFile
+) -> None:
     """Draws in place, at a size that suits the photo. Where captions must overlap, the earlier is on top."""
     text_size = max(12, round(sum(image.size) / 80))
     line, padding = max(2, text_size // 6), text_size // 4
-    font = ImageFont.load_default(text_size)
+    font = _font(font_file, text_size, captions)
     pen = ImageDraw.Draw(image)
     colours = [_colour(id) for id in ids.tolist()]
     captions = [text if len(text) <= _LONGEST_CAPTION else f"{text[: _LONGEST_CAPTION - 3]}..." for text in captions]
@@ -28,6 +36,18 @@ def draw_boxes(image: Image.Image, boxes: np.ndarray, ids: np.ndarray, captions:
     for plate, colour, caption in reversed(list(zip(plates, colours, captions, strict=True))):
         pen.rectangle(plate, fill=colour)
         pen.text((plate[0] + padding, (plate[1] + plate[3]) / 2), caption, fill="black", font=font, anchor="lm")
+
+
+def _font(file: FontFile, size: int, captions: Sequence[str]) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
+    if file is None:
+        for name in () if all(map(str.isascii, captions)) else _SYSTEM_FONTS:
+            with suppress(OSError):
+                return ImageFont.truetype(name, size)
+        return ImageFont.load_default(size)
+    try:
+        return ImageFont.truetype(file, size)
+    except OSError as error:
+        raise Error(f"Cannot load the font {os.fspath(file)!r}: {error}. Name a .ttf or .otf file.") from None
 
 
 def _colour(id: int) -> tuple[int, ...]:

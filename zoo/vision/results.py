@@ -1,5 +1,6 @@
 """What `predict` gives. Each result prints as a table, and `to_json` gives plain lists and dictionaries."""
 
+import os
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -50,13 +51,13 @@ class Detections:
     def to_json(self) -> list[dict[str, Any]]:
         return [entry | {"box": _numbers(box)} for entry, box in zip(_entries(self), self.boxes, strict=True)]
 
-    def draw(self) -> Image.Image:
-        """A copy of the photo, with each box and its label."""
+    def draw(self, font: str | os.PathLike[str] | None = None) -> Image.Image:
+        """A copy of the photo, with each box and its label. `font` is a TrueType or OpenType file."""
         from zoo.vision.drawing import draw_boxes
 
         image = read_photo(self.photo).copy()
         captions = [f"{printable(label)} {score:.0%}" for label, score in zip(self.labels, self.scores, strict=True)]
-        draw_boxes(image, self.boxes, self.ids, captions)
+        draw_boxes(image, self.boxes, self.ids, captions, font)
         return image
 
 
