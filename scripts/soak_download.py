@@ -85,10 +85,10 @@ def soak(kills: int, seed: int) -> Counter[str]:
             stage(scenario, spec, server, scratch)
             fetch_traced(spec, reached.append)
 
-        for _, scenario in zip(range(kills), cycle(SCENARIOS)):
+        for kill, scenario in zip(range(kills), cycle(SCENARIOS)):
             stage(scenario, spec, server, scratch)
-            # Every line is as likely as any other, so the loops do not crowd out the renames.
-            line = chance.choice(sorted(set(lines[scenario])))
+            # Every other kill falls among the last few lines, which put the folder in place.
+            line = chance.choice(list(dict.fromkeys(lines[scenario]))[-8 if kill % 2 else 0 :])
             point = line, chance.randint(1, lines[scenario].count(line))
             child = multiprocessing.get_context("spawn").Process(target=fetch_until_killed, args=(spec, *point))
             child.start()

@@ -67,6 +67,25 @@ def test_random_weights_give_opencvs_rows(data, tmp_path, name, cfg):
     weights.unlink()
 
 
+@pytest.mark.parametrize("activation", ["logistic", "mish", "relu", "swish", "tanh"])
+def test_the_sections_of_later_yolos_and_of_classifiers(tmp_path, activation):
+    sections = [
+        "[net] width=9 height=7 channels=3",
+        f"[convolutional] filters=8 size=3 stride=1 pad=1 batch_normalize=1 activation={activation}",
+        "[route] layers=-1 groups=2 group_id=1",
+        "[maxpool] size=3 stride=2",
+        "[convolutional] filters=5 size=1 stride=1 activation=linear",
+        "[avgpool]",
+        "[softmax]",
+    ]
+    (cfg := tmp_path / "net.cfg").write_text("\n".join(sections).replace(" ", "\n"))
+    net = read_with_opencv(cfg, resolve(cfg, weights="random")[0], tmp_path)
+    x = np.random.default_rng(0).standard_normal((2, 7, 9, 3), np.float32)
+    found = zoo.load(cfg, "reference", weights="random")(x)
+    assert np.abs(found[0] - found[1]).max() > 1e-3
+    assert_allclose(found, forward(net, x)[0].reshape(2, 5), atol=1e-6, rtol=0)
+
+
 @pytest.fixture(scope="module")
 def cfg(data):
     return data / "darknet" / "yolo-fastest-1.1-xl.cfg"

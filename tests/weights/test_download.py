@@ -2,6 +2,8 @@ import hashlib
 import select
 import socket
 import ssl
+import subprocess
+import sys
 import time
 
 import pytest
@@ -151,3 +153,14 @@ def test_proxy_settings_are_honoured(secure, path, tmp_path, monkeypatch, no_pro
         monkeypatch.setenv("NO_PROXY", no_proxy)
         fetch(secure, path)
     assert len(proxy.requests) == tunnels
+
+
+def test_progress_leaves_the_host_program_as_it_was():
+    script = """
+import multiprocessing, threading
+from zoo.weights.download import downloader
+with downloader("file", 1):
+    pass
+print(multiprocessing.get_start_method(allow_none=True), threading.active_count())
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "None 1\n"

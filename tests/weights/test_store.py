@@ -1,4 +1,5 @@
 import errno
+import hashlib
 import json
 import multiprocessing
 import os
@@ -12,14 +13,17 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import safetensors.numpy
 from click.testing import CliRunner
 
 import zoo
 from scripts import download_weights
 from scripts.loopback import Server, tiny_graph, tiny_weights
+from zoo.models import timm_names
 from zoo.resolving import find_model
 from zoo.weights import store
 from zoo.weights.folder import write_folder
+from zoo.weights.seeded import random_weights
 
 X = np.random.default_rng(0).standard_normal((1, 6, 6, 3), np.float32)
 
@@ -219,6 +223,29 @@ def test_yolo_fastests_real_file_meets_its_pins(data, server):
     assert spec.published.digest
     assert len(list(store.fetch(spec).glob("*.npy"))) == len(spec.network().graph.parameters)
     store.verify(spec)
+
+
+@pytest.mark.parametrize("name", ["mobilenet_v1", "yolov3_tiny"])
+def test_an_untried_source_installs_from_a_file_of_its_format(name, server, register, tmp_path):
+    spec, generator = find_model(name), np.random.default_rng(0)
+    if spec.published.url.endswith(".weights"):
+        values = generator.random(spec.published.size // 4 - 5, np.float32) / 100
+        checkpoint = np.array([0, 2, 0, 0, 0], "<i4").tobytes() + values.tobytes()
+    else:
+        weights = random_weights(spec.network().graph)
+        checkpoint = safetensors.numpy.save({timm_names.mobilenet_v1(key): x.read() for key, x in weights.items()})
+    (tmp_path / "checkpoint").write_bytes(server.files.setdefault("/checkpoint", checkpoint))
+    pins = {
+        "url": f"{server.url}/checkpoint",
+        "size": len(checkpoint),
+        "sha256": hashlib.sha256(checkpoint).hexdigest(),
+    }
+    register(replace(spec, published=replace(spec.published, **pins)))
+    x = generator.standard_normal((1, 32, 32, 3), np.float32)
+    fetched, direct = (
+        zoo.load(name, "reference", weights=path, size=32)(x) for path in (None, tmp_path / "checkpoint")
+    )
+    assert np.array_equal(fetched, direct)
 
 
 def test_options_that_the_published_weights_do_not_suit_are_refused_before_any_download(monkeypatch):

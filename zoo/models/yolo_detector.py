@@ -26,9 +26,13 @@ def yolov3_detector() -> Network:
     heads = []
     for index, ((side, *files), anchors) in enumerate(zip(_HEADS, YOLOV3_ANCHORS, strict=True), 1):
         cells, sizes = grid(side, side, anchors)
-        names = (f"detector_yolo-v3_{file}" for file in files)
-        shapes = (1, *cells.shape), (2,), (1, *sizes.shape)
-        placement = map(replaceable, names, shapes, (cells, [416 / side] * 2, sizes))
-        heads.append(Head(input((side, side, 255), f"input_to_detector_{index}"), *placement))
+        heads.append(
+            Head(
+                input((side, side, 255), f"input_to_detector_{index}"),
+                replaceable(f"detector_yolo-v3_{files[0]}", (1, *cells.shape), cells),
+                replaceable(f"detector_yolo-v3_{files[1]}", (2,), [416 / side] * 2),
+                replaceable(f"detector_yolo-v3_{files[2]}", (1, *sizes.shape), sizes),
+            )
+        )
     half = concat([replaceable(f"ConstantFolding_truediv{axis}_recip", (1, 1), 0.5) for axis in ("", "_1")])
     return Network(Graph([head.raw for head in heads], decode(heads, half)), computed, layout="nhwc")

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -24,6 +25,13 @@ _RETRIED = (408, 429, 500, 502, 503, 504)
 _CHUNK = 2**16
 
 T = TypeVar("T")
+
+
+class _Bar(tqdm):
+    """Plain tqdm leaves a thread running, and takes a lock that fixes the host program's multiprocessing method."""
+
+    monitor_interval = 0
+    _lock = threading.RLock()
 
 
 class Downloader:
@@ -89,7 +97,7 @@ class Downloader:
 @contextmanager
 def downloader(name: str, size: int) -> Iterator[Downloader]:
     """Shows progress towards `size` bytes, on a terminal."""
-    bar = tqdm(desc=f"Fetching {name}", total=size, unit="B", unit_scale=True, disable=None, leave=False)
+    bar = _Bar(desc=f"Fetching {name}", total=size, unit="B", unit_scale=True, disable=None, leave=False)
     with requests.Session() as session, bar:
         yield Downloader(session, bar)
 

@@ -3,7 +3,6 @@
 import hashlib
 import math
 import os
-import warnings
 from pathlib import Path
 from tokenize import TokenError
 from typing import BinaryIO
@@ -52,8 +51,7 @@ def _read_header(file: BinaryIO) -> tuple[Shape, bool, np.dtype]:
         raise Error("is not a .npy file")
     file.seek(0)
     try:
-        with warnings.catch_warnings(action="ignore"):  # NumPy warns of headers that Python 2 wrote
-            shape, fortran_order, dtype = _HEADER_READERS[npy_format.read_magic(file)](file)
+        shape, fortran_order, dtype = _HEADER_READERS[npy_format.read_magic(file)](file)
     except (ValueError, KeyError, TypeError, SyntaxError, TokenError):
         raise Error("is truncated, or its header is damaged") from None
     if dtype.hasobject:

@@ -17,8 +17,8 @@ from zoo.weights.stored import Misfit, Stored, count_values
 
 def read(path: Path, size: Size | None = None) -> Network:
     """`size` overrides the cfg's own."""
-    net, *sections = read_sections(path) or [None]
-    if not net or net.kind not in ("net", "network") or not sections:
+    sections = read_sections(path)
+    if len(sections) < 2 or (net := sections.pop(0)).kind not in ("net", "network"):
         raise Error(f"{str(path)!r} is no Darknet cfg, which is [net] followed by layers. Check the file.")
     sides = (net.integer("height"), net.integer("width")) if size is None else image(size).shape[1:3]
     layers = Layers(input((*sides, net.integer("channels"))))
