@@ -5,6 +5,7 @@ from zoo.loading import load
 from zoo.model import Model
 from zoo.network import Importer, ModelSpec, Network, Published
 from zoo.plugins import hookimpl, list_backends
+from zoo.quantizing import quantize
 from zoo.resolving import list_models
 from zoo.vision.recipe import Recipe
 
@@ -21,4 +22,5 @@ __all__ = [
     "list_backends",
     "list_models",
     "load",
+    "quantize",
 ]

@@ -2,23 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import warnings
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
 from zoo import plugins
 from zoo.arrays import Layout
+from zoo.compiler.calibration import calibrate
 from zoo.compiler.interface import Settings
+from zoo.compiler.precision import can_narrow, convert, number_type
 from zoo.compiler.program import Program
+from zoo.compiler.scales import HOW_TO_CALIBRATE
 from zoo.compiler.simplify import simplify
 from zoo.cpus import usable_cores
-from zoo.errors import Error
-from zoo.graph import Graph
+from zoo.errors import Error, Notice
+from zoo.graph import DType, Graph
 from zoo.model import Model
 from zoo.network import Network
 from zoo.resolving import Labels, Source, Weights, model_path, resolve, weights_path
+from zoo.samples import each_sample, graph_inputs
 from zoo.vision.recipe import Recipe
 from zoo.weights.binding import bind
+from zoo.weights.quantized import checked_ranges, read_int8
 
 
 def load(
@@ -41,7 +47,8 @@ def load(
     model: "architecture", "architecture.tag", a model file's path, or a `Graph`.
     target: a backend's name, or several in order of preference.
     weights: a folder of .npy files, a checkpoint, a mapping of arrays or "random"; by default, the published ones.
-    dtype: f32, bf16, f16 or int8. Arrays in and out stay float32. `calibration` is photos, for int8.
+    dtype: f32, bf16, f16 or int8. Arrays in and out stay float32.
+    calibration: typical inputs for int8, unless the weights come with ranges: a folder, photos or float32 arrays.
     threads: by default, the cores that this process may use.
     layout: of the arrays that `model(x)` takes and gives.
     strict: makes it an error that the target declines a node.
@@ -51,10 +58,14 @@ def load(
     targets = [target] if isinstance(target, str) else list(target)
     _check(targets, threads, layout)
     network, backend_options = resolve(model, weights=weights, recipe=recipe, labels=labels, **options)
-    graph = prepare(network)
-    if dtype != "f32" or calibration is not None:
-        raise Error(f"There is no number type {dtype!r}. Choose from: f32.")
-    program = Program(graph, targets, Settings(threads or usable_cores(), fast_math, backend_options), strict)
+    _check_number_type(dtype, calibration, network, weights)
+    graph, settings = prepare(network), Settings(threads or usable_cores(), fast_math, backend_options)
+    if isinstance(calibration, Mapping):
+        calibration = checked_ranges(calibration, "calibration=")
+    elif calibration is not None:  # from here on it is ranges, so that loading again needs no photos
+        calibration = calibrate(graph, graph_inputs(each_sample(calibration), network, layout), targets, settings)
+    stored = network.ranges() if network.ranges and number_type(dtype) == DType.U8 else None
+    program = Program(convert(graph, dtype, calibration or stored), targets, settings, strict)
     # The model may be loaded again from another working folder.
     reload = partial(
         load,
@@ -76,6 +87,17 @@ def load(
 def prepare(network: Network) -> Graph:
     """The network's graph, with its weights as lazy constants and simplified. Fetches the weights if need be."""
     return simplify(bind(network.graph, network.weights))
+
+
+def _check_number_type(dtype: str, calibration: Any, network: Network, weights: Weights) -> None:
+    """Before any download."""
+    int8, narrows = number_type(dtype) == DType.U8, can_narrow(network.graph)
+    if int8 and narrows and calibration is None and not network.ranges:
+        raise Error(f"int8 needs the range of each layer's values, and these weights have none. {HOW_TO_CALIBRATE}")
+    if calibration is not None and not isinstance(calibration, Mapping) and not (int8 and narrows):
+        raise Error("calibration= is for taking f32 weights to dtype='int8'. Ask for that, or leave it out.")
+    if not int8 and (folder := weights_path(weights)) and read_int8(folder):
+        warnings.warn(f"{str(folder)!r} is for int8, but runs as {dtype}. Ask for dtype='int8'.", Notice, stacklevel=3)
 
 
 def _check(targets: Sequence[str], threads: int | None, layout: str) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, Literal
 
 from numpy.typing import ArrayLike
@@ -21,6 +22,7 @@ class Network:
     # of the file's whole shape, which callers do not see.
     fixed_batch: bool = False
     checkpoint: FileReader | None = None  # reads a file given as `weights=`; by default, safetensors
+    ranges: Callable[[], Mapping[str, tuple[float, float]]] | None = None  # reads those of `weights`, for int8
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,7 @@ class ModelSpec:
     data_folder: Callable[..., str] | None = None  # from the options, its folder in the Compute Library's `cnn_data`
     aliases: tuple[str, ...] = ()
     summary: str = ""
+    ranges: Path | None = None  # a JSON file of the published weights' ranges, for int8
 
     def network(self, **options: Any) -> Network:
         """The model as built, without its published weights."""

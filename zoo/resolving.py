@@ -20,6 +20,7 @@ from zoo.weights import store
 from zoo.weights.binding import read_mapping
 from zoo.weights.checkpoints import read_safetensors
 from zoo.weights.folder import read_folder
+from zoo.weights.quantized import file_hash, read_int8, read_quantized, read_ranges
 from zoo.weights.seeded import random_weights
 from zoo.weights.stored import Misfit, Reader, count_values, reading
 
@@ -53,7 +54,7 @@ def resolve(
     elif path := model_path(model):
         read = plugins.registry().importers[path.suffix.lower()].read
         own, options = _split_options(read, options)
-        network = _with_weights(read(path, **own), weights)
+        network = _with_weights(read(path, **own), weights, path)
     else:
         spec = find_model(str(model))
         own, options = _split_options(spec.build, options)
@@ -91,7 +92,10 @@ def _split_options(function: Callable[..., Any], options: Mapping[str, Any]) -> 
 def _from_catalogue(spec: ModelSpec, weights: Weights, options: dict[str, Any]) -> Network:
     network = spec.network(**options)
     if weights is None:
-        return replace(network, weights=partial(store.read_published, spec, options)) if spec.published else network
+        if not spec.published:
+            return network
+        ranges = spec.ranges and partial(read_ranges, spec.ranges)
+        return replace(network, weights=partial(store.read_published, spec, options), ranges=ranges)
     if spec.data_folder and (path := weights_path(weights)):
         name = spec.data_folder(**options)
         weights = next(filter(Path.is_dir, (path / "cnn_data" / name, path / name)), path)
@@ -101,16 +105,26 @@ def _from_catalogue(spec: ModelSpec, weights: Weights, options: dict[str, Any]) 
     return network
 
 
-def _with_weights(network: Network, weights: Weights) -> Network:
+def _with_weights(network: Network, weights: Weights, file: Path | None = None) -> Network:
     """Other weights keep the preprocessing, but their classes are unknown."""
     if weights is None:
         return network
+    if (folder := weights_path(weights)) and (record := read_int8(folder)):
+        return _with_quantized(network, folder, record, file)
     reader = _reader(network, weights)
     if not network.graph.parameters:
         if reader is not random_weights and weights:
             raise Error("This model has no parameters, or holds their values itself. Leave out weights=.")
         return network
     return replace(network, weights=reader, recipe=network.recipe and replace(network.recipe, labels=None))
+
+
+def _with_quantized(network: Network, folder: Path, record: Mapping[str, Any], file: Path | None) -> Network:
+    """A file that holds its own weights takes only ranges from the folder, so they must have been measured on it."""
+    if file and not network.graph.parameters and record.get("model_sha256") != file_hash(file):
+        raise Error(f"{str(folder)!r} was calibrated for another file than {str(file)!r}. Run `zoo quantize` again.")
+    recipe = network.recipe and replace(network.recipe, labels=record["labels"] and tuple(record["labels"]))
+    return replace(network, weights=partial(read_quantized, folder), recipe=recipe, ranges=record["ranges"].copy)
 
 
 def _reader(network: Network, weights: Weights) -> Reader:

@@ -1,5 +1,6 @@
 """Measures the range that each 8-bit tensor should cover."""
 
+import warnings
 from collections.abc import Iterable, Sequence
 from contextlib import closing
 
@@ -9,7 +10,7 @@ from zoo.compiler.interface import Settings
 from zoo.compiler.precision import narrow_nodes
 from zoo.compiler.program import Program
 from zoo.compiler.scales import Span, range_keys
-from zoo.errors import Error
+from zoo.errors import Error, Notice
 from zoo.graph import Graph, Tensor, ops
 
 _DROPPED_BITS = 18  # of an f32, which leaves 32 bins to each power of two
@@ -50,7 +51,9 @@ def calibrate(
     """The ranges of a bound, simplified f32 graph. Each sample holds a batch for each input."""
     keys = range_keys(graph, narrow_nodes(graph))
     histograms = {x: Histogram() for x in keys}
-    with closing(Program(Graph(graph.inputs, list(keys)), targets, settings)) as program:
+    with warnings.catch_warnings(action="ignore", category=Notice):  # this is not the plan that the caller will run
+        program = Program(Graph(graph.inputs, list(keys)), targets, settings)
+    with closing(program):
         for sample in samples:
             for item in range(len(sample[0])):  # one at a time, since every layer's result is held at once
                 results = program.run([batch[item : item + 1] for batch in sample])

@@ -28,10 +28,15 @@ def number_type(name: str) -> DType:
 def convert(graph: Graph, dtype: str, ranges: Ranges | None = None) -> Graph:
     """`graph` in the number type `dtype`. int8 needs `ranges`, from `calibrate`. What is not f32 already is left."""
     target = number_type(dtype)
-    narrow = narrow_nodes(graph)
-    if target == DType.F32 or not narrow:
+    if target == DType.F32 or not can_narrow(graph):
         return graph
-    return retype(graph, narrow, target, activation_scales(graph, narrow, ranges) if target == DType.U8 else {})
+    narrow = narrow_nodes(graph)
+    return retype(graph, narrow, target, activation_scales(graph, narrow, ranges or {}) if target == DType.U8 else {})
+
+
+def can_narrow(graph: Graph) -> bool:
+    """Whether `convert` would change `graph`, which need not be bound. One quantized already needs no ranges."""
+    return any(map(_has_weights, graph.nodes))
 
 
 def narrow_nodes(graph: Graph) -> frozenset[Tensor]:

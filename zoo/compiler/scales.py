@@ -30,7 +30,7 @@ def range_keys(graph: Graph, narrow: Collection[Tensor]) -> dict[Tensor, str]:
     return keys
 
 
-def activation_scales(graph: Graph, narrow: Collection[Tensor], ranges: Ranges | None) -> dict[Tensor, Quantization]:
+def activation_scales(graph: Graph, narrow: Collection[Tensor], ranges: Ranges) -> dict[Tensor, Quantization]:
     """Tensors share a scale wherever that turns a node into a plain copy or clamp, and so saves a rounding."""
     spans = _measured(range_keys(graph, narrow), ranges)
     follows: dict[Tensor, Tensor] = {}
@@ -74,11 +74,9 @@ def symmetric_weights(weights: Tensor, bias: Tensor, x: Quantization) -> TensorT
     return TensorType(weights.shape, DType.I8, Quantization(np.maximum(scales, _SMALLEST_SCALE).tolist()))
 
 
-def _measured(keys: Mapping[Tensor, str], ranges: Ranges | None) -> dict[Tensor, Span]:
-    if not ranges:
-        raise Error(f"int8 needs the range of each layer's values, and these weights have none. {HOW_TO_CALIBRATE}")
+def _measured(keys: Mapping[Tensor, str], ranges: Ranges) -> dict[Tensor, Span]:
     if missing := [key for key in keys.values() if key not in ranges]:
-        raise Error(f"The int8 ranges are for another graph: they lack layer {missing[0]!r}. {HOW_TO_CALIBRATE}")
+        raise Error(f"int8 needs a range for layer {missing[0]!r}, and those at hand lack it. {HOW_TO_CALIBRATE}")
     return {x: ranges[key] for x, key in keys.items()}
 
 

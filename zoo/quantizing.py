@@ -1,0 +1,133 @@
+"""Calibrates a model once, stores it in 8 bits, and says how well it agrees with f32."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from zoo.arrays import Layout
+from zoo.compiler.calibration import calibrate
+from zoo.compiler.precision import can_narrow
+from zoo.errors import Error
+from zoo.loading import load
+from zoo.model import Model
+from zoo.network import Network
+from zoo.resolving import Source, Weights, model_path, resolve
+from zoo.samples import each_sample, graph_inputs
+from zoo.vision.recipe import Recipe
+from zoo.weights.binding import read_mapping
+from zoo.weights.folder import write_folder
+from zoo.weights.quantized import describe_int8, file_hash, quantized_arrays
+
+HOLD_OUT = 5  # one sample in this many is kept for the check, if there are at least twice as many
+
+
+@dataclass(frozen=True)
+class Agreement:
+    """How close a stored int8 model is to its f32 original."""
+
+    folder: str
+    calibrated_on: int
+    checked_on: int
+    held_out: bool  # false if it was checked on its own calibration samples, which flatters it
+    mean_error: float  # of the outputs' values
+    mean_size: float  # of f32's values, to set that against
+    same_answer: float | None  # the share of best classes or, for a detector, of candidate boxes that both give
+
+    def __str__(self) -> str:
+        which = "other samples" if self.held_out else "of the same, since there are too few to hold any out"
+        lines = [
+            f"Stored {self.folder!r}: calibrated on {self.calibrated_on} samples, checked on {self.checked_on} {which}.",
+            f"Mean error against f32: {self.mean_error:.4g}, on values of mean size {self.mean_size:.4g}.",
+        ]
+        return "\n".join(
+            lines if self.same_answer is None else [*lines, f"Same answer as f32: {self.same_answer:.1%}."]
+        )
+
+
+def quantize(
+    model: Source,
+    calibration: Any,
+    folder: str | os.PathLike[str],
+    *,
+    check: Any = None,
+    weights: Weights = None,
+    layout: Layout = "nhwc",
+    progress: Callable[[Sequence[Any]], Iterable[Any]] = iter,
+    **options: Any,
+) -> Agreement:
+    """Writes a new `folder`, for `zoo.load(model, weights=folder, dtype="int8")`.
+
+    calibration: typical inputs, as for `zoo.load`.
+    check: others, on which to compare with f32. By default, one in five of `calibration` is held out.
+    progress: wraps each pass over the samples, as tqdm does.
+    options: any others of `zoo.load`.
+    """
+    folder = Path(folder).expanduser()
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise Error(f"{str(folder)!r} exists already. Name a new folder, or remove that one.")
+    seen, unseen = _split(list(each_sample(calibration)), None if check is None else list(each_sample(check)))
+    with load(model, weights=weights, layout=layout, **options) as original:
+        network, _ = resolve(model, weights=weights, **options)
+        if not can_narrow(network.graph):
+            raise Error("This model has no f32 weights to quantize. Load it as it is.")
+        program = original.program
+        samples = graph_inputs(progress(seen), network, layout)
+        ranges = calibrate(program.graph, samples, list(program.plan.backends), program.settings)
+        path, labels = model_path(model), network.recipe and network.recipe.labels
+        record = describe_int8(ranges, labels=labels, model_sha256=path and file_hash(path))
+        try:
+            folder.parent.mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(prefix=f".{folder.name}-", dir=folder.parent) as work:
+                staged = Path(work) / "weights"
+                write_folder(staged, _arrays(network), int8=record)
+                with load(model, weights=staged, dtype="int8", layout=layout, **options) as quantized:
+                    figures = _compare(original, quantized, graph_inputs(progress(unseen or seen), network, layout))
+                if folder.exists():
+                    folder.rmdir()
+                shutil.move(staged, folder)
+        except OSError as error:
+            raise Error(f"Cannot write {str(folder)!r}: {error.strerror}. Make room, or name another.") from None
+    return Agreement(str(folder), len(seen), len(unseen or seen), bool(unseen), *figures)
+
+
+def _split(samples: list[Any], check: list[Any] | None) -> tuple[list[Any], list[Any]]:
+    if check == []:
+        raise Error("There is nothing to check on. Give at least one photo or array, or leave the check out.")
+    if check or len(samples) < 2 * HOLD_OUT:
+        return samples, check or []
+    return [sample for index, sample in enumerate(samples) if index % HOLD_OUT], samples[::HOLD_OUT]
+
+
+def _arrays(network: Network) -> Iterable[tuple[str, np.ndarray]]:
+    graph, weights = network.graph, network.weights
+    if weights is None:  # a model file that holds its own
+        return ()
+    return quantized_arrays(graph, read_mapping(weights, graph) if isinstance(weights, Mapping) else weights(graph))
+
+
+def _compare(
+    original: Model, quantized: Model, samples: Iterable[Sequence[np.ndarray]]
+) -> tuple[float, float, float | None]:
+    errors, sizes, shared, given = [], [], 0, 0
+    for inputs in samples:
+        want, got = original.program.run(inputs), quantized.program.run(inputs)
+        errors += [np.abs(x - y).mean() for x, y in zip(want, got, strict=True)]
+        sizes += [np.abs(x).mean() for x in want]
+        first, second = _answers(want[0], original.recipe), _answers(got[0], original.recipe)
+        shared, given = shared + 2 * len(first & second), given + len(first) + len(second)
+    return float(np.mean(errors)), float(np.mean(sizes)), shared / given if given else None
+
+
+def _answers(output: np.ndarray, recipe: Recipe | None) -> set[tuple[int, ...]]:
+    """Each item's best class, or each (item, row, class) that passes a detector's threshold."""
+    if recipe is None or recipe.output == "features":
+        return set()
+    if recipe.output == "boxes":
+        return set(map(tuple, np.argwhere(output[..., 4:5] * output[..., 5:] > recipe.threshold).tolist()))
+    return set(enumerate(output.reshape(len(output), -1).argmax(axis=1).tolist()))

@@ -1,0 +1,49 @@
+"""Typical inputs for calibration, however the caller holds them."""
+
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from zoo.arrays import Layout, Signature
+from zoo.errors import Error
+from zoo.network import Network
+
+
+def each_sample(samples: Any) -> Iterator[Any]:
+    """A folder's photos, an array's items, a collection's members, or the one photo."""
+    from zoo.vision.photos import find_photos, is_one_photo
+
+    for sample in [samples] if is_one_photo(samples) else samples:
+        if isinstance(sample, str | os.PathLike) and Path(sample).is_dir():
+            yield from find_photos(sample)
+        else:
+            yield sample
+
+
+def graph_inputs(samples: Iterable[Any], network: Network, layout: Layout) -> Iterator[list[np.ndarray]]:
+    """A sample is a photo, or what `model(x)` takes, with or without the batch axis: a tuple, for several inputs."""
+    signature = Signature(network.graph, network, network.layout or layout, ())
+    for sample in samples:
+        if isinstance(sample, tuple):
+            arrays = list(map(np.asarray, sample))
+        elif isinstance(sample, np.ndarray) and sample.dtype.kind == "f":
+            arrays = [sample]
+        else:
+            arrays = [_preprocessed(sample, signature, network)]
+        if len(arrays) == len(signature.inputs):
+            ports = zip(arrays, signature.inputs, strict=True)
+            arrays = [np.broadcast_to(x, port.shape) if x.shape == port.shape[1:] else x for x, port in ports]
+        yield signature.to_graph(arrays)
+
+
+def _preprocessed(photo: Any, signature: Signature, network: Network) -> np.ndarray:
+    from zoo.vision.photos import read_photo
+    from zoo.vision.predictor import preprocessor_for
+
+    if network.recipe is None:
+        raise Error("This model has no recipe for photos. Calibrate it on float32 arrays, or give it a recipe.")
+    x = preprocessor_for(signature, network.recipe)(read_photo(photo))
+    return x if signature.inputs[0].layout == "nhwc" else x.transpose(2, 0, 1)
