@@ -83,6 +83,11 @@ def weights_path(weights: Weights) -> Path | None:
     return Path(weights).expanduser().absolute() if is_path else None  # type: ignore[arg-type]
 
 
+def data_path(path: Path, name: str) -> Path:
+    """The Compute Library's folder `name`, given it, its `cnn_data`, or the folder that holds that."""
+    return next(filter(Path.is_dir, (path / "cnn_data" / name, path / name)), path)
+
+
 def _split_options(function: Callable[..., Any], options: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     names = inspect.signature(function).parameters
     own = {key: value for key, value in options.items() if key in names}
@@ -97,8 +102,7 @@ def _from_catalogue(spec: ModelSpec, weights: Weights, options: dict[str, Any]) 
         ranges = spec.ranges and partial(read_ranges, spec.ranges)
         return replace(network, weights=partial(store.read_published, spec, options), ranges=ranges)
     if spec.data_folder and (path := weights_path(weights)):
-        name = spec.data_folder(**options)
-        weights = next(filter(Path.is_dir, (path / "cnn_data" / name, path / name)), path)
+        weights = data_path(path, spec.data_folder(**options))
     network = _with_weights(network, weights)
     if "classes" in inspect.signature(spec.build).parameters:
         return _fit_classes(spec, network, options)

@@ -207,7 +207,7 @@ def _one_by_one(run: Call) -> Call:
 
 def _in_streams(queue: Any) -> Call:
     results: dict[int, Sequence[np.ndarray]] = {}
-    queue.set_callback(lambda request, index: results.__setitem__(index, request.results.to_tuple()))
+    queue.set_callback(lambda request, index: results.__setitem__(index, list(request.results.values())))
 
     def run(*inputs: np.ndarray) -> Sequence[np.ndarray]:
         for index, item in enumerate(zip(*inputs, strict=True)):

@@ -9,6 +9,7 @@ import numpy as np
 
 from zoo import limits
 from zoo.model import Model
+from zoo.tools.summary import method_of, operators_of
 
 Arrays = tuple[np.ndarray, ...]  # one for each input of a model
 
@@ -53,10 +54,10 @@ def time_steps(model: Model, batches: Sequence[Arrays], seconds: float) -> list[
         found.append(
             StepTime(
                 layer=step.nodes[0].name,
-                operators="+".join(getattr(node.op, "function", node.op.kind) for node in step.nodes),
+                operators=operators_of(step.nodes),
                 result=str(step.nodes[-1].type),
                 backend=plan.backend_of(step),
-                method=f"{step.method} {step.detail}".strip(),
+                method=method_of(step),
                 ms=median * 1e3,
                 share=median / total,
                 gflops=flops / median / 1e9 if flops and median else None,

@@ -1,0 +1,46 @@
+"""The `zoo` command. Each command imports what it needs when it runs, so that the others start quickly."""
+
+import warnings
+from typing import Any
+
+import click
+
+from zoo.cli import catalogue, checking, exporting, measuring, running
+from zoo.cli.output import say
+from zoo.errors import Error
+
+
+class Commands(click.Group):
+    def invoke(self, context: click.Context) -> Any:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: say(f"Warning: {message}", err=True)
+            try:
+                return super().invoke(context)
+            except Error as error:
+                say(f"Error: {error}", err=True)
+                context.exit(1)
+
+
+@click.group(
+    cls=Commands,
+    commands=[
+        running.run,
+        catalogue.list_models,
+        catalogue.info,
+        catalogue.fetch,
+        measuring.validate,
+        measuring.bench,
+        checking.compare,
+        checking.doctor,
+        checking.check_backend,
+        exporting.export,
+    ],
+    context_settings={
+        "token_normalize_func": str.lower,
+        "help_option_names": ["-h", "--help"],
+        "max_content_width": 120,
+    },
+)
+@click.version_option(package_name="cnn-zoo", message="zoo %(version)s")
+def main() -> None:
+    """Fast vision networks, on any CPU or OpenCL device. Try: zoo run resnext50 PHOTO"""

@@ -1,0 +1,39 @@
+"""What commands print and write. Names come from files, so all text passes through here."""
+
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+import click
+
+from zoo.errors import Error
+from zoo.vision.labels import printable
+
+
+def say(text: object = "", err: bool = False) -> None:
+    click.echo("\n".join(map(printable, str(text).split("\n"))), err=err)
+
+
+def say_json(value: object) -> None:
+    """On one line. Dataclasses become objects."""
+    click.echo(json.dumps(value, default=asdict))
+
+
+def say_table(rows: Iterable[Sequence[object]], right: Sequence[int] = ()) -> None:
+    """`right` lists the columns that hold numbers."""
+    cells = [[printable(str(cell)) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        aligned = (f"{cell:{'>' if index in right else '<'}{widths[index]}}" for index, cell in enumerate(row))
+        click.echo("  ".join(aligned).rstrip())
+
+
+def write_file(path: Path, contents: bytes, sources: Iterable[object]) -> None:
+    """Refuses to replace one of `sources`, the files that the command read."""
+    if path.exists() and any(Path(str(source)).exists() and path.samefile(str(source)) for source in sources):
+        raise Error(f"{str(path)!r} is an input of this command, and would be lost. Choose another name.")
+    try:
+        path.write_bytes(contents)
+    except OSError as error:
+        raise Error(f"Cannot write {str(path)!r}: {error.strerror}. Choose another place.") from None
