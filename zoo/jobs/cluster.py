@@ -119,6 +119,7 @@ def _connected(address: str) -> Iterator[ModuleType]:
         ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
     except (ConnectionError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
         raise Error(f"Cannot join a Ray cluster at {address!r}: {error} Check the address with `ray status`.") from None
+    logging.getLogger("ray.data").setLevel(logging.WARNING)  # it would write over the progress bar
     try:
         yield ray
     finally:

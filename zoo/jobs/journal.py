@@ -9,6 +9,7 @@ import json
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -50,39 +51,40 @@ class Journal:
         """Sorted digests of the photos' names, a tenth of the size of a set of the names."""
         keys = bytearray()
         self._file.seek(0)
-        while line := self._file.readline(_LONGEST_ROW):
+        for number, line in enumerate(iter(partial(self._file.readline, _LONGEST_ROW), b""), 1):
             if not line.endswith(b"\n"):
-                self._drop_torn_row(line)
+                self._drop_torn_row(line, number)
                 break
-            row = self._parse(line)
-            keys += _key(row["photo"])
-            self._count(row)
+            if line.strip():
+                row = self._parse(line, number)
+                keys += _key(row["photo"])
+                self._count(row)
         earlier = np.frombuffer(keys, f"V{_KEY_BYTES}")
         earlier.sort()
         return earlier
 
-    def _parse(self, line: bytes) -> dict[str, Any]:
+    def _parse(self, line: bytes, number: int) -> dict[str, Any]:
         try:
             row = json.loads(line)
         except (ValueError, RecursionError):
             row = None
         if not (isinstance(row, dict) and "job" in row and isinstance(row.get("photo"), str)):
-            raise self._not_a_row()
+            raise self._not_a_row(number)
         if row["job"] != self.job:
             other = "another model, folder or set of options"
             raise Error(f"{str(self.path)!r} holds the results of {other}. Use the same again, or another output file.")
         return row
 
-    def _drop_torn_row(self, line: bytes) -> None:
+    def _drop_torn_row(self, line: bytes, number: int) -> None:
         """A kill can leave the start of a row, and a power cut can leave zeros. Anything else is someone's data."""
         opening = json.dumps({"job": self.job}).encode()[:-1]
         written = line.rstrip(b"\0") if self.rows else line
         if not opening.startswith(written[: len(opening)]):
-            raise self._not_a_row()
+            raise self._not_a_row(number)
         self._file.truncate(self._file.tell() - len(line))
 
-    def _not_a_row(self) -> Error:
-        where = f"Line {self.rows + 1} of {str(self.path)!r}"
+    def _not_a_row(self, number: int) -> Error:
+        where = f"Line {number} of {str(self.path)!r}"
         return Error(f"{where} is not a row of this job, so the file is left alone. Use another, or delete that line.")
 
 

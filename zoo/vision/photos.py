@@ -92,13 +92,18 @@ def _walk(folder: str, ancestors: frozenset[str]) -> Iterator[str]:
                     continue
                 if entry.is_dir():
                     subfolders.append(entry.path)
-                elif entry.name[entry.name.rfind(".") :].lower() in SUFFIXES:
+                elif _is_photo(entry):
                     photos.append(entry.path)
     except OSError as error:
         raise Error(f"Cannot list the folder {folder!r}: {error.strerror}. Check the path.") from None
     yield from sorted(photos)
     for subfolder in sorted(subfolders):
         yield from _walk(subfolder, ancestors | {place})
+
+
+def _is_photo(entry: os.DirEntry[str]) -> bool:
+    """A broken link counts, so that it is reported. A pipe does not, since reading it could wait for ever."""
+    return entry.name[entry.name.rfind(".") :].lower() in SUFFIXES and (entry.is_file() or entry.is_symlink())
 
 
 def _contents(photo: object) -> bytes:
