@@ -26,6 +26,7 @@ class Job:
     photos: list[str]
     recipe: dict[str, Any] | None
     options: dict[str, Any]  # for `zoo.load`
+    integers: dict[str, list[Any]]  # the type, scale and offset of a quantized file's "inputs" and "outputs"
 
 
 class Contestant:
@@ -156,13 +157,13 @@ class LiteRt(Contestant):
         super().__init__(job)
         interpreter = Interpreter(job.model, num_threads=job.threads)  # XNNPACK is its default delegate
         interpreter.allocate_tensors()
-        self.ports = interpreter.get_input_details(), interpreter.get_output_details()
+        sources, results = interpreter.get_input_details(), interpreter.get_output_details()
 
         def run(*inputs: np.ndarray) -> Sequence[np.ndarray]:
-            for port, x in zip(self.ports[0], inputs, strict=True):
+            for port, x in zip(sources, inputs, strict=True):
                 interpreter.set_tensor(port["index"], x)
             interpreter.invoke()
-            return [interpreter.get_tensor(port["index"]) for port in self.ports[1]]
+            return [interpreter.get_tensor(port["index"]) for port in results]
 
         self.ways["one by one"] = _one_by_one(run) if job.batch > 1 else run
 

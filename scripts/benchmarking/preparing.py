@@ -5,6 +5,7 @@ import logging
 import shutil
 import zlib
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property
 from importlib.util import find_spec
 from pathlib import Path
@@ -46,6 +47,8 @@ class Preparation:
         elif self.weights == "random" and not case.model.startswith(OPERATOR):
             self.options["weights"] = "random"
         self.network = resolve(source(case.model), **self.options)[0]
+        if self.quantized:
+            self.case = replace(case, dtype="int8")
         self.folder = scratch / f"{case.name}-{self._fingerprint()}"
         self.folder.mkdir(parents=True, exist_ok=True)
         if case.no_zeros:
@@ -68,19 +71,21 @@ class Preparation:
             raise LeftOut("not installed")
         if case.measure != "call" and not self.network.recipe:
             raise zoo.Error(f"{case.name} has no recipe, so it cannot be timed on a photo.")
-        options = {}
+        options, integers = {}, {}
         expected = self._arrays("expected", lambda: _as_tuple(self.reference(*self._first_item)))
         if contestant == "zoo":
             model, transposed, options = case.model, False, {**self.options, "target": case.target, "strict": True}
             if not self.quantized:
                 options["dtype"] = case.dtype
-                if case.dtype == "int8" and self.weights != "published":
+                if case.dtype == "int8" and not self.network.ranges:
                     options["calibration"] = str(self._calibration)
         elif contestant == "ncnn":
             model, expected = self._ncnn()
             transposed = self.network.layout != "nchw"
-        elif case.suffix == ".tflite" and contestant != "onnxruntime":
-            model, transposed = case.model, False
+        elif case.suffix == ".tflite" and contestant != "onnxruntime" and self.quantized == (case.dtype == "int8"):
+            model, transposed, integers = case.model, False, _integer_ports(case.model) if self.quantized else {}
+        elif contestant == "litert":
+            raise LeftOut("the file is not int8")
         else:
             model, transposed = self._onnx(), case.suffix != ".onnx"
         return Job(
@@ -96,6 +101,7 @@ class Preparation:
             photos=self.photos or [str(CHECKOUT / "examples" / "cat.jpg")],
             recipe=self._recipe,
             options=options,
+            integers=integers,
         )
 
     @cached_property
@@ -236,6 +242,16 @@ class Preparation:
             return [channels_first(x) for x in maps] if self.network.layout == "nchw" else maps
 
         return self._kept("model.param", write), self._arrays("expected-ncnn", run)
+
+
+def _integer_ports(path: str) -> dict[str, list[Any]]:
+    if not find_spec("ai_edge_litert"):
+        raise LeftOut("the file's scales are read by LiteRT, which is not installed")
+    from ai_edge_litert.interpreter import Interpreter
+
+    file = Interpreter(path)
+    sides = {"inputs": file.get_input_details(), "outputs": file.get_output_details()}
+    return {side: [(np.dtype(x["dtype"]).name, *x["quantization"]) for x in ports] for side, ports in sides.items()}
 
 
 def _without_zeros(parameter: Tensor) -> np.ndarray:

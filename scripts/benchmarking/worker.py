@@ -1,9 +1,13 @@
-"""One contestant's process. It answers each line of its standard input with one of JSON."""
+"""One contestant's process. It answers each line of its standard input with one of JSON.
+
+zoo's timing code is imported late, so that it is no part of a peer's start.
+"""
 
 import json
 import os
 import re
 import sys
+import time
 from collections.abc import Sequence
 from itertools import cycle
 from pathlib import Path
@@ -11,7 +15,7 @@ from statistics import median
 
 import numpy as np
 
-from benchmarking.contestants import CONTESTANTS, Job, channels_first
+from benchmarking.contestants import CONTESTANTS, Call, Job, channels_first
 
 WARM_UP_SECONDS = 0.2
 
@@ -31,16 +35,13 @@ class Worker:
 
     def warm_up(self) -> dict[str, object]:
         """Chooses the fastest way to run, and measures its error."""
-        from zoo.tools.timing import in_batches, time_calls
+        from zoo.tools.timing import in_batches
 
-        items = zip(*(x[:, None] for x in self._read(self.job.inputs)), strict=True)
-        batches, trials = in_batches(items, self.job.batch), {}
-        for name, call in self.contestant.ways.items():
-            outputs = []
-            times = time_calls(lambda *x: outputs.append(call(*x)), iter(batches[:1]), 0)  # noqa: B023
-            if times[0] < 1:  # a longer call has warmed itself up
-                times = time_calls(call, cycle(batches), WARM_UP_SECONDS)
-            trials[name] = median(times), _error(outputs[0], self._read(self.job.expected))
+        inputs = self._read(self.job.inputs)
+        if self.job.integers:
+            inputs = list(map(_stored, inputs, self.job.integers["inputs"]))
+        batches = in_batches(zip(*(x[:, None] for x in inputs), strict=True), self.job.batch)
+        trials = {name: self._try(call, batches) for name, call in self.contestant.ways.items()}
         way = min(trials, key=trials.__getitem__)
         if self.job.measure == "call":
             self.call, self.arguments = self.contestant.ways[way], cycle(batches)
@@ -53,9 +54,32 @@ class Worker:
 
         return time_calls(self.call, self.arguments, seconds)
 
+    def _try(self, call: Call, batches: Sequence[Sequence[np.ndarray]]) -> tuple[float, float]:
+        """Its time and its error."""
+        from zoo.tools.timing import time_calls
+
+        start = time.perf_counter()
+        outputs = call(*batches[0])
+        seconds = time.perf_counter() - start
+        if seconds < 1:  # a longer call has warmed itself up
+            seconds = median(time_calls(call, cycle(batches), WARM_UP_SECONDS))
+        if self.job.integers:
+            outputs = list(map(_real, outputs, self.job.integers["outputs"]))
+        return seconds, _error(outputs, self._read(self.job.expected))
+
     def _read(self, path: str) -> list[np.ndarray]:
         with np.load(path) as arrays:
             return [channels_first(x) if self.job.channels_first else x for x in arrays.values()]
+
+
+def _stored(x: np.ndarray, port: tuple[str, float, int]) -> np.ndarray:
+    dtype, scale, offset = port
+    return np.clip(np.rint(x / scale) + offset, np.iinfo(dtype).min, np.iinfo(dtype).max).astype(dtype) if scale else x
+
+
+def _real(x: np.ndarray, port: tuple[str, float, int]) -> np.ndarray:
+    _, scale, offset = port
+    return (x.astype(np.float32) - offset) * scale if scale else x
 
 
 def _error(outputs: Sequence[np.ndarray], expected: Sequence[np.ndarray]) -> float:

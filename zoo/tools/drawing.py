@@ -97,7 +97,7 @@ def _picture(boxes: Sequence[Box]) -> graphviz.Digraph:
             key.node(f"key{index}", _label(backend), fillcolor=fill, height="0.25")
     drawn_as: dict[int, int] = {}
     for start, length, count in _blocks(boxes):
-        frame = {"label": f"{count} times", "labeljust": "r", "style": "dashed,rounded", "color": "#667788"}
+        frame = {"label": f"{count} times", "labeljust": "l", "style": "dashed,rounded", "color": "#667788"}
         with (
             picture.subgraph(name=f"cluster_{start}", graph_attr=frame) if count > 1 else nullcontext(picture) as parent
         ):
