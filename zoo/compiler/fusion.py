@@ -37,8 +37,10 @@ def fuse(region: Graph, leads: Callable[[Tensor], bool]) -> list[Group]:
         reader = region.only_reader(last)
         return reader if reader and reader not in taken and fits(reader) else None
 
-    # Backwards, so that where two heads meet in an add, the later one takes it and the order stays as it is.
-    for head in filter(leads, reversed(region.nodes)):
+    # Convolutions choose first. Where two meet in an add, the later one takes it, so the order stays as it is.
+    for head in sorted(filter(leads, reversed(region.nodes)), key=lambda node: not node.multiplies):
+        if head in taken:
+            continue
         before = follower(head, _is_activation)
         add = follower(before or head, _is_residual_add)
         group = Group(head, before, add, add and follower(add, _is_activation))
