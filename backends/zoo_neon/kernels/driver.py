@@ -1,0 +1,158 @@
+"""Walks a job's stages on every thread that turns up, with no Python between them.
+
+Each thread has a share of a stage's tasks, so that its data stays in its own cache. It takes from the front of its share,
+and then from the back of the others'. A stage ends when its tasks are done, whichever threads did them.
+"""
+
+import sys
+from collections.abc import Callable
+
+from llvmlite import ir
+import numba
+
+from zoo_neon.kernels import cpu, simd
+from zoo_neon.kernels.contracts import Driver, Job
+from zoo_neon.kernels.simd import VOID, invoke, pointer, read, write
+from zoo_neon.kernels.staging import I8, I32, I64, Value, builder, call, unrolled
+
+# The mailbox, by byte: how many jobs were ever posted, the open one, its stages, and the helpers that are inside it.
+POSTED, JOB, FIRST_STAGE, STOP_STAGE, VISITORS = 0, 8, 16, 24, 128
+IDLE_SPINS = 20_000  # a few tenths of a millisecond, and then a helper goes back to sleep
+PATIENT_SPINS = 2_000  # after these, the thread that we wait for may need our core
+FROM_BACK = 1 << 32
+
+subroutine = numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
+
+
+@unrolled
+def observe(address: Value) -> Value:
+    return Value(builder().load_atomic(pointer(address, I64), "seq_cst", 8))
+
+
+@unrolled
+def add(address: Value, amount: Value) -> Value:
+    """Gives the value from before."""
+    return Value(builder().atomic_rmw("add", pointer(address, I64), amount.llvm, "seq_cst"))
+
+
+@unrolled
+def pause(spins: Value) -> None:
+    if cpu.X86:
+        call("llvm.x86.sse2.pause", VOID)
+    elif cpu.ARM:
+        call("llvm.aarch64.isb", VOID, simd.constant(I32, 15))
+    with builder().if_then(((spins > PATIENT_SPINS) & (spins & 255).equals(0)).llvm, likely=False):
+        call("SwitchToThread" if sys.platform == "win32" else "sched_yield", I32)
+
+
+def _set_float_mode(mode: Value) -> None:
+    if cpu.X86:
+        simd.store(slot := simd.stack_memory(8), mode)
+        call("llvm.x86.sse.ldmxcsr", VOID, Value(pointer(slot, I8)))
+    elif cpu.ARM:
+        call("llvm.aarch64.set.fpcr", VOID, mode)
+
+
+@unrolled
+def flush_denormals(thread: Value) -> Value:
+    """They cost a hundred cycles each on some CPUs. Gives this thread's mode from before."""
+    mode = Value(ir.Constant(I64, 0))
+    if cpu.X86:
+        call("llvm.x86.sse.stmxcsr", VOID, Value(pointer(slot := simd.stack_memory(8), I8)))
+        mode = simd.load(slot, I32).convert("zext", I64)
+    elif cpu.ARM:
+        mode = call("llvm.aarch64.get.fpcr", I64)
+    _set_float_mode(mode | (0x8040 if cpu.X86 else 1 << 24))
+    return mode
+
+
+restore_float_mode = unrolled(_set_float_mode)
+
+
+@unrolled
+def read_job(address: Value) -> Job:
+    return Job._make(simd.load(address + 8 * index, I64) for index in range(len(Job._fields)))
+
+
+@subroutine
+def run_task(job: Job, task: int, thread: int) -> None:
+    local = job.local + thread * job.local_bytes
+    for index in range(read(job.tasks + 8 * task), read(job.tasks + 8 * task + 8)):
+        at = job.calls + 48 * index
+        invoke(read(at), read(at + 8), read(at + 16), read(at + 24), read(at + 32), read(at + 40), local)
+
+
+@subroutine
+def work(job: Job, thread: int, first_stage: int, stop_stage: int) -> None:
+    mode = flush_denormals(thread)
+    for stage in range(first_stage, stop_stage):
+        first = read(job.stages + 8 * stage)
+        count = read(job.stages + 8 * stage + 8) - first
+        finished = 0
+        for turn in range(job.threads):
+            owner = (thread + turn) % job.threads
+            front = (count * owner + job.threads - 1) // job.threads
+            back = (count * (owner + 1) + job.threads - 1) // job.threads
+            counter = job.counters + owner * job.counters_pitch + 8 * stage
+            taken = observe(counter)
+            while taken % FROM_BACK + taken // FROM_BACK < back - front:
+                taken = add(counter, FROM_BACK if turn else 1)
+                if taken % FROM_BACK + taken // FROM_BACK < back - front:
+                    run_task(
+                        job, first + (back - 1 - taken // FROM_BACK if turn else front + taken % FROM_BACK), thread
+                    )
+                    finished += 1
+                    taken = observe(counter)
+        done, spins = job.counters + job.threads * job.counters_pitch + 8 * stage, 0
+        if finished:
+            add(done, finished)
+        while observe(done) < count:
+            spins += 1
+            pause(spins)
+    restore_float_mode(mode)
+
+
+@subroutine
+def lead(mailbox: int, address: int, first_stage: int, stop_stage: int) -> None:
+    job = read_job(address)
+    for at in range(0, (job.threads + 1) * job.counters_pitch, 8):
+        write(job.counters + at, 0)
+    if mailbox:
+        write(mailbox + FIRST_STAGE, first_stage)
+        write(mailbox + STOP_STAGE, stop_stage)
+        add(mailbox + JOB, address)
+        add(mailbox + POSTED, 1)
+    work(job, 0, first_stage, stop_stage)
+    if mailbox:
+        add(mailbox + JOB, -address)
+        spins = 0
+        while observe(mailbox + VISITORS):  # the job's memory may be freed once we return
+            spins += 1
+            pause(spins)
+
+
+@subroutine
+def assist(mailbox: int, thread: int) -> None:
+    seen, spins = -1, 0
+    while spins < IDLE_SPINS:
+        spins += 1
+        pause(spins)
+        posted = observe(mailbox + POSTED)
+        if posted != seen:
+            seen = posted
+            add(mailbox + VISITORS, 1)
+            address = observe(mailbox + JOB)
+            if address and thread < read_job(address).threads:
+                work(read_job(address), thread, read(mailbox + FIRST_STAGE), read(mailbox + STOP_STAGE))
+                spins = 0
+            add(mailbox + VISITORS, -1)
+
+
+def driver(spec: Driver) -> Callable[..., None]:
+    def entry(mailbox: int, job: int, thread: int, first_stage: int, stop_stage: int) -> None:
+        if thread:
+            assist(mailbox, thread)
+        else:
+            lead(mailbox, job, first_stage, stop_stage)
+
+    return entry

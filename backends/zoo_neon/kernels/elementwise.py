@@ -1,0 +1,38 @@
+"""A function of one or two strided operands. With no function it is the copy behind slices, joins and transposes."""
+
+from collections.abc import Callable
+
+from zoo_neon.kernels.contracts import Elementwise, ElementwiseArguments
+from zoo_neon.kernels.finish import Finisher
+from zoo_neon.kernels.functions import BINARY
+from zoo_neon.kernels.numbers import edge, load_real
+from zoo_neon.kernels.simd import load
+from zoo_neon.kernels.staging import I64, Value, unrolled
+
+
+def elementwise(spec: Elementwise) -> Callable[..., None]:
+    lanes = spec.lanes
+
+    @unrolled
+    def find(p: ElementwiseArguments, row: Value, column: Value) -> list[Value]:
+        offsets = [load(p.offsets + (row * 4 + index) * 8, I64) for index in range(4)]
+        return [view.start + offset + column * view.column_stride for view, offset in zip(p, offsets, strict=False)]
+
+    @unrolled
+    def compute(p: ElementwiseArguments, runs: list[Value], at: Value) -> None:
+        *inputs, residual, out = (run + at * view.stride for view, run in zip(p, runs, strict=False))
+        operands = [
+            load_real(address, dtype, edge(p.finish.edges, name, lanes), lanes, repeat)
+            for name, address, dtype, repeat in zip("xy", inputs, spec.dtypes, spec.repeats, strict=False)
+        ]
+        value = BINARY[spec.function](*operands) if spec.function else operands[0]
+        Finisher(spec.finish, p.finish, lanes).vector(value, out, residual, p.length - at)
+
+    def kernel(p: ElementwiseArguments, first_row: int, stop_row: int, first_column: int, stop_column: int) -> None:
+        for row in range(first_row, stop_row):
+            for column in range(first_column, stop_column):
+                runs = find(p, row, column)
+                for at in range(0, p.length, lanes):
+                    compute(p, runs, at)
+
+    return kernel

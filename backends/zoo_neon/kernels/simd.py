@@ -1,0 +1,111 @@
+"""The instructions that unrolled code is written in. An address is a 64-bit integer."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba.core import cgutils
+
+from zoo_neon.kernels import cpu
+from zoo_neon.kernels.staging import I8, I32, I64, Value, builder, call, shaped, unrolled
+
+VOID = ir.VoidType()
+
+
+def constant(element: ir.Type, value: float, lanes: int = 0) -> Value:
+    return Value(shaped(element, lanes)([value] * lanes if lanes else value))
+
+
+def pointer(address: Value, pointee: ir.Type) -> ir.Value:
+    return builder().inttoptr(address.llvm, pointee.as_pointer())
+
+
+def stack_memory(size: int) -> Value:
+    return Value(builder().ptrtoint(cgutils.alloca_once(builder(), I64, size // 8), I64))
+
+
+def load(address: Value, element: ir.Type, lanes: int = 0) -> Value:
+    return Value(builder().load(pointer(address, shaped(element, lanes)), align=1))
+
+
+def store(address: Value, value: Value, count: Value | None = None) -> None:
+    """All lanes, or the first `count`, which may be anything from negative to too many."""
+    if count is None or value.lanes == 1:
+        builder().store(value.llvm, pointer(address, value.type), align=1)
+    elif cpu.VECTORS is cpu.AVX512:
+        _store_masked(address, value, count)
+    else:  # masks are slow or emulated
+        with builder().if_else((count >= value.lanes).llvm, likely=True) as (whole, part):
+            with whole:
+                store(address, value)
+            with part:
+                _store_masked(address, value, count)
+
+
+def _store_masked(address: Value, value: Value, count: Value) -> None:
+    arguments = value, Value(pointer(address, I8)), constant(I32, 1), first_lanes(count, value.lanes)
+    call(f"llvm.masked.store.{suffix(value)}.p0", VOID, *arguments)
+
+
+def first_lanes(count: Value, lanes: int) -> Value:
+    return Value(ir.VectorType(I32, lanes)(list(range(lanes)))) < count.convert("trunc", I32)
+
+
+def table_entry(table: Value, index: Any) -> Value:
+    return load(table + index * 4, I32).convert("sext", I64)
+
+
+def prefetch(address: Value, level: int = 1, write: bool = False) -> None:
+    options = (constant(I32, option) for option in (int(write), 4 - level, 1))
+    call("llvm.prefetch.p0", VOID, Value(pointer(address, I8)), *options)
+
+
+def suffix(value: Value) -> str:
+    """The type as it is spelt in the name of an LLVM intrinsic."""
+    return f"v{value.lanes}{value.element.intrinsic_name}" if value.lanes else value.element.intrinsic_name
+
+
+def lanewise(name: str, x: Value, *others: Any) -> Value:
+    return call(f"llvm.{name}.{suffix(x)}", x.type, x, *map(x.like, others))
+
+
+def where(condition: Value, yes: Any, no: Any) -> Value:
+    model = yes if isinstance(yes, Value) else no
+    return Value(builder().select(condition.llvm, model.like(yes).llvm, model.like(no).llvm))
+
+
+def fma(x: Value, y: Any, total: Any) -> Value:
+    """x * y + total, rounded once on every CPU that can."""
+    return lanewise("fmuladd", x, y, total) if x.is_float else x * y + total
+
+
+def at_least(x: Value, bound: Any) -> Value:
+    """A NaN in `x` stays."""
+    return lanewise("maximum", x, bound) if cpu.ARM and x.is_float else where(x < bound, bound, x)
+
+
+def at_most(x: Value, bound: Any) -> Value:
+    return lanewise("minimum", x, bound) if cpu.ARM and x.is_float else where(x > bound, bound, x)
+
+
+def clamp(x: Value, low: Any, high: Any) -> Value:
+    return at_most(at_least(x, low), high)
+
+
+def is_nan(x: Value) -> Value:
+    return Value(builder().fcmp_unordered("uno", x.llvm, x.llvm))
+
+
+@unrolled
+def read(address: Value) -> Value:
+    return load(address, I64)
+
+
+@unrolled
+def write(address: Value, value: Value) -> None:
+    store(address, value)
+
+
+@unrolled
+def invoke(kernel: Value, *arguments: Value) -> None:
+    signature = ir.FunctionType(VOID, [I64] * len(arguments))
+    builder().call(pointer(kernel, signature), [argument.llvm for argument in arguments])

@@ -1,0 +1,143 @@
+"""What every layer has: a group of nodes, a way to finish, and stages of tasks."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+import numpy as np
+
+from zoo.backend import Group, Step
+from zoo.graph import DType, Tensor, decode, encode, fixed_point, ops
+from zoo_neon.kernels.contracts import EDGES, SLACK, Edge, Finish, FinishArguments
+from zoo_neon.memory import Buffer, Heap, Place
+from zoo_neon.schedule import Stage, Task
+
+Places = Mapping[Tensor, Place]
+TASKS_PER_THREAD = 4  # so that quick cores can take work from slow ones
+SMALLEST_TASK = 4000  # cycles; less is not worth handing to another core
+_SPILL = Buffer(SLACK, local=True)
+
+
+@dataclass(frozen=True)
+class Context:
+    """Nothing that changes a result may depend on `threads` or `max_batch`."""
+
+    heap: Heap
+    threads: int
+    max_batch: int  # tables are made for this many images, and a smaller batch uses their beginnings
+    fast_math: bool
+
+    def tasks_for(self, cycles: float) -> int:
+        wanted = 1 if self.threads == 1 else self.threads * TASKS_PER_THREAD
+        worthwhile = max(1, int(cycles / SMALLEST_TASK))
+        return min(wanted, worthwhile if worthwhile < self.threads else worthwhile // self.threads * self.threads)
+
+
+def split(whole: range, parts: int, unit: int = 1) -> list[range]:
+    """At most `parts` nearly equal runs, each but the last a multiple of `unit` long."""
+    units = -(-len(whole) // unit)
+    parts = max(1, min(parts, units))
+    cuts = [min(whole.start + units * part // parts * unit, whole.stop) for part in range(parts + 1)]
+    return [range(start, stop) for start, stop in pairwise(cuts)]
+
+
+def pixels_of(x: Tensor) -> int:
+    return math.prod(x.shape[:-1])
+
+
+def wide_values(x: Tensor) -> np.ndarray:
+    """A constant as kernels sum it: float32, or int32 steps from real zero."""
+    quantization = x.type.quantization
+    return x.read().astype(np.int32) - quantization.offset if quantization else decode(x.read(), x.type)
+
+
+class Layer(ABC):
+    method: str
+    detail = ""
+
+    def __init__(self, group: Group, context: Context) -> None:
+        self.group, self.context, self.heap = group, context, context.heap
+        self.node, self.x, self.output = group.head, group.head.inputs[0], group.output
+
+    @property
+    def step(self) -> Step:
+        return Step(self.group.nodes, self.method, self.detail)
+
+    @abstractmethod
+    def stages(self, places: Places, batch: int) -> list[Stage]: ...
+
+
+class BandedLayer(Layer):
+    """Can compute any band of its output's lines, which are numbered on through the batch."""
+
+    cycles: float  # a rough cost for one image
+    weight_bytes = 0
+
+    @abstractmethod
+    def band(self, places: Places, lines: range) -> Task: ...
+
+    @abstractmethod
+    def lines_read(self, lines: range) -> range: ...
+
+    def prelude(self, places: Places, batch: int) -> list[Stage]:
+        """What must run before any band."""
+        return []
+
+
+class Ending:
+    """A group's last steps, as a kernel is told them."""
+
+    def __init__(self, group: Group, heap: Heap, weights: np.ndarray | None = None, input_shift: int = 0) -> None:
+        """`weights` are a filter's `wide_values`. Its kernel multiplies them by stored inputs less `input_shift`."""
+        self.group = group
+        head = group.head
+        tensors = dict(zip("xy", head.inputs, strict=False)) | {"residual": group.residual, "head": head}
+        tensors |= {"before": group.before, "add": group.add, "after": group.after}
+        if isinstance(head.op, ops.Unary):
+            tensors |= {"head": head.inputs[0], "before": head}
+        if weights is not None:
+            del tensors["y"]
+        edges = {name: _edge(tensor) for name, tensor in tensors.items() if tensor}
+        before, after = (getattr(tensor and tensor.op, "function", None) for tensor in map(tensors.get, EDGES[4::2]))
+        self.spec = Finish(group.output.dtype, before, bool(group.add), after)
+        self._bias = self._multipliers = self._shifts = 0
+
+        if weights is not None:
+            x, filters, biases = head.inputs
+            bias = wide_values(biases)
+            if x.type.quantization:
+                bias = bias + (input_shift - x.type.quantization.offset) * weights.reshape(len(bias), -1).sum(axis=1)
+                multipliers, shifts = fixed_point(x.type, filters.type, head.type)
+                self._multipliers, self._shifts = heap.keep(multipliers), heap.keep(shifts)
+                if before == "clip" and group.before and group.before.type == head.type:
+                    low, high = encode(np.array(edges["before"][:2]), head.type) - np.float32(edges["head"].offset)
+                    edges["head"], before = edges["head"]._replace(low=low, high=high), None
+                amplifies, signed = bool(shifts.min() <= 0), bool(edges["head"].low < 0)
+                self.spec = replace(self.spec, before=before, amplifies=amplifies, signed=signed)
+            self._bias = heap.keep(bias.astype(weights.dtype))
+        self._edges = heap.keep([edges.get(name, Edge()) for name in EDGES], np.float32)
+
+    def finish(self, channels: int, width: int) -> Finish:
+        """For a kernel that stores `width` channels at a time."""
+        return replace(self.spec, ragged=channels % width != 0)
+
+    def arguments(self, places: Places | None) -> FinishArguments:
+        """With no `places`, for a kernel that is told its addresses in another way."""
+        out, residual = (places[x] if places and x else Place(0, 0) for x in (self.group.output, self.group.residual))
+        constants = self._edges, self._bias, self._multipliers, self._shifts
+        return FinishArguments(out.start, out.pitch, residual.start, residual.pitch, _SPILL.at(), *constants)
+
+
+def _edge(x: Tensor) -> Edge:
+    edge = Edge()
+    if isinstance(x.op, ops.Softmax):
+        edge = Edge(x.op.beta)
+    elif isinstance(x.op, ops.Unary):
+        negative_sign = {0: 1, 1: -1}.get(x.op.a % 2, math.nan)  # type: ignore[call-overload]
+        edge = Edge(x.op.a, negative_sign if x.op.function == "power" else x.op.b)
+    if x.dtype != DType.U8 or not x.type.quantization:
+        return edge
+    scale, offset = np.asarray(x.type.quantization.scale, np.float32).item(), x.type.quantization.offset
+    return edge._replace(scale=scale, inverse_scale=1 / scale, offset=offset, low=-offset, high=255 - offset)

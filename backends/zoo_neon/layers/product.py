@@ -1,0 +1,153 @@
+"""Packed weights and the calls that multiply by them: the heart of convolution, deconvolution and Winograd."""
+
+import numpy as np
+
+from zoo.graph import DType, TensorType, encode
+from zoo_neon.kernels.contracts import (
+    SKIP_VECTORS,
+    SKIP_WORDS,
+    Census,
+    Finish,
+    FinishArguments,
+    Gemm,
+    GemmArguments,
+    Pointer,
+    Skipping,
+    SkippingArguments,
+    Source,
+    product_for,
+)
+from zoo_neon.kernels.cpu import LANES, VECTORS
+from zoo_neon.layers.base import Context, split
+from zoo_neon.memory import Address, Buffer, Heap, round_up
+from zoo_neon.schedule import Call, Stage, Task
+
+BLOCK_ROWS = 200  # pixels that pass over a panel before the next is taken
+_NARROW_TILE_COST = (1.25, 1.05, 1.02, 1.0)  # by vectors: a narrow tile loads more for each multiply
+
+
+def tile_vectors(outputs: int, spare: int = 0) -> int:
+    """The tile width that covers `outputs` channels most cheaply, leaving `spare` vectors of the widest unused."""
+    widths = range(len(VECTORS.tile_rows) - spare, 0, -1)
+    return min(widths, key=lambda vectors: round_up(outputs, vectors * LANES) * _NARROW_TILE_COST[vectors - 1])
+
+
+def tile_rows(pixels: int, vectors: int) -> int:
+    """The tallest tile, or one a little shorter if that wastes less of a small map."""
+    most = VECTORS.tile_rows[vectors - 1]
+    heights = range(most, most * 2 // 3, -1)
+    return min(pixels, min(heights, key=lambda rows: round_up(pixels, rows) * (1 + 0.02 * (most - rows))))
+
+
+def input_shift(dtype: DType) -> int:
+    return 128 if product_for(dtype).instruction == "sdot" else 0
+
+
+class Panels:
+    """Weights (groups, outputs, taps, inputs) as the kernels stream them: (groups, panels, taps, words, width, depth)."""
+
+    def __init__(self, weights: np.ndarray, dtype: DType, heap: Heap, sparse: bool = False) -> None:
+        self.dtype, self.product = dtype, product_for(dtype)
+        self.groups, self.outputs, self.taps, self.inputs = weights.shape
+        depth, self.words = self.product.depth, -(-self.inputs // self.product.depth)
+        # Unsigned weights need not fit a signed byte. They are moved until they do, and the kernel takes that out again.
+        self.offset = 0
+        if self.product.weights == "i1" and weights.size:
+            self.offset = min(0, 127 - int(weights.max())) + max(0, -128 - int(weights.min()))
+        self.vectors = tile_vectors(self.outputs, spare=bool(self.offset))
+        self.skips = sparse and self._suits_skipping() and bool(np.isfinite(weights).all())
+        if self.skips:
+            self.vectors = len(VECTORS.tile_rows)
+        width = self.vectors * LANES
+        self.span = SKIP_VECTORS // self.vectors if self.skips else 1  # panels that are read together
+        self.per_group = round_up(self.outputs, self.span * width) // width
+
+        if missing := (self.per_group * width - self.outputs, self.words * depth - self.inputs):
+            weights = np.pad(weights, ((0, 0), (0, missing[0]), (0, 0), (0, missing[1]))) if any(missing) else weights
+        stored = weights + self.offset if dtype == DType.U8 else encode(weights, TensorType((), dtype))
+        stored = stored.reshape(self.groups, self.per_group, width, self.taps, self.words, depth).transpose(
+            0, 1, 3, 4, 2, 5
+        )
+        self.packed = heap.zeros(stored.shape, self.product.weights)
+        self.packed[...] = stored
+
+    @property
+    def all(self) -> range:
+        return range(self.groups * self.per_group)
+
+    def cycles(self, pixels: int) -> float:
+        return pixels * len(self.all) * self.vectors * (self.taps * self.words + 4) / 2
+
+    def _suits_skipping(self) -> bool:
+        whole_words = self.inputs % self.product.depth == 0 and self.product.instruction != "sdot"
+        fills = round_up(self.outputs, SKIP_VECTORS * LANES) <= 1.15 * self.outputs
+        return self.groups == 1 and not self.offset and whole_words and fills and self.words >= SKIP_WORDS // 2
+
+
+class Multiplication:
+    """`panels` times `pixels` rows an image, cut into tasks."""
+
+    def __init__(self, panels: Panels, pixels: int, finish: Finish, targets: Pointer = 0) -> None:
+        self.panels, self.pixels, self.targets = panels, pixels, targets
+        rows = tile_rows(pixels, panels.vectors + bool(panels.offset))
+        odd = panels.dtype == DType.BF16 and panels.inputs % panels.product.depth != 0
+        self.dense = Gemm(panels.dtype, finish, rows, panels.vectors, odd, bool(panels.offset), bool(targets))
+        self.skipping = Skipping(panels.dtype, finish, panels.vectors)
+        self.census = Census(panels.product.depth * panels.dtype.storage.itemsize)
+
+    def __str__(self) -> str:
+        tile = f"{self.dense.rows}x{self.dense.vectors * LANES} {self.panels.product.instruction}"
+        return f"{tile}, skips zeros" if self.panels.skips else tile
+
+    def task(self, source: Source, finish: FinishArguments, rows: range) -> Task:
+        """Every output channel of these rows."""
+        arguments, task = self._arguments(source, finish), []
+        for block in split(rows, -(-len(rows) // BLOCK_ROWS), self.dense.rows):
+            if self.panels.skips:
+                skipping = self._skipping_arguments(arguments, block, local=True)
+                task += [Call(kernel, skipping, block, self.panels.all) for kernel in (self.census, self.skipping)]
+            else:
+                task.append(Call(self.dense, arguments, block, self.panels.all))
+        return task
+
+    def stages(self, source: Source, finish: FinishArguments, batch: int, context: Context) -> list[Stage]:
+        """Threads share out whichever is larger, the pixels or the weights, and each reads all of the other."""
+        panels, rows = self.panels, range(batch * self.pixels)
+        tasks, row_blocks = context.tasks_for(panels.cycles(len(rows))), -(-len(rows) // BLOCK_ROWS)
+        by_pixels = len(rows) * (panels.inputs + panels.outputs) >= panels.outputs * panels.taps * panels.inputs
+        by_pixels = by_pixels and len(rows) >= 4 * self.dense.rows * context.threads
+        if by_pixels:
+            row_blocks = round_up(row_blocks, min(tasks, context.threads))
+        columns = split(panels.all, -(-tasks // row_blocks), panels.span)
+        blocks = split(rows, max(row_blocks, tasks // len(columns)), self.dense.rows)
+        if len(columns) == 1:
+            return [[self.task(source, finish, block) for block in blocks]]
+
+        pairs = [(r, c) for r in blocks for c in columns] if by_pixels else [(r, c) for c in columns for r in blocks]
+        arguments = self._arguments(source, finish)
+        if not panels.skips:
+            return [[[Call(self.dense, arguments, *pair)] for pair in pairs]]
+        skipping = self._skipping_arguments(arguments, rows, local=False)
+        census = [[Call(self.census, skipping, part, panels.all)] for part in split(rows, context.threads)]
+        return [census, [[Call(self.skipping, skipping, *pair)] for pair in pairs]]
+
+    def _arguments(self, source: Source, finish: FinishArguments) -> GemmArguments:
+        panels = self.panels
+        return GemmArguments(
+            source,
+            finish,
+            words=panels.words,
+            weights=panels.packed.ctypes.data,
+            panel_bytes=panels.packed[0, 0].nbytes,
+            panels_per_group=panels.per_group,
+            group_stride=panels.inputs * panels.dtype.storage.itemsize,
+            group_outputs=panels.outputs,
+            weight_offset=int(np.full(4, panels.offset, np.int8).view(np.int32)[0]),
+            targets=self.targets,
+        )
+
+    def _skipping_arguments(self, arguments: GemmArguments, rows: range, local: bool) -> SkippingArguments:
+        blocks, pitch = self.panels.taps * -(-self.panels.words // SKIP_WORDS), 8 * len(rows)
+        masks: Address = Buffer(blocks * pitch, local).at(-8 * rows.start)
+        partial_sums = Buffer((BLOCK_ROWS + 2 * self.dense.rows) * SKIP_VECTORS * LANES * 4, local=True)
+        return SkippingArguments(arguments, self.dense, masks, pitch, partial_sums.at())

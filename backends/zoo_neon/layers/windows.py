@@ -1,0 +1,81 @@
+"""Which pixels each pixel or tile of a layer reads, as the tables that kernels look them up in."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from zoo.graph import Shape, Tensor, encode, ops
+from zoo_neon.kernels.contracts import Source
+from zoo_neon.layers.base import Context
+from zoo_neon.memory import Place
+
+
+@dataclass(frozen=True)
+class Windows:
+    """Every pairing of a row of `lines` with a row of `columns` is a window. Indices outside the map are padding."""
+
+    height: int
+    width: int
+    lines: np.ndarray
+    columns: np.ndarray
+
+    @classmethod
+    def sliding(
+        cls, x: Shape, out: Shape, size: Shape, stride: ops.Pair, padding: ops.Padding, dilation: ops.Pair = (1, 1)
+    ) -> "Windows":
+        lines, columns = (
+            np.arange(count)[:, None] * step - before + np.arange(taps) * gap
+            for count, taps, step, (before, _), gap in zip(out[1:3], size, stride, padding, dilation, strict=True)
+        )
+        return cls(x[1], x[2], lines, columns)
+
+    @classmethod
+    def of_conv(cls, node: Tensor) -> "Windows":
+        x, weights, _ = node.inputs
+        assert isinstance(node.op, ops.Conv)
+        return cls.sliding(x.shape, node.shape, weights.shape[2:], node.op.stride, node.op.padding, node.op.dilation)
+
+    @classmethod
+    def tiling(cls, shape: Shape, size: ops.Pair) -> "Windows":
+        """Tiles that cover a map without overlap."""
+        counts = (1, -(-shape[1] // size[0]), -(-shape[2] // size[1]))
+        return cls.sliding(shape, counts, size, size, ops.NO_PADDING)
+
+    @property
+    def count(self) -> int:
+        return len(self.lines) * len(self.columns)
+
+    @property
+    def taps(self) -> int:
+        return self.lines.shape[1] * self.columns.shape[1]
+
+    def table(self, images: int) -> np.ndarray:
+        """(images, windows, taps) pixel numbers."""
+        pixels = images * self.height * self.width
+        lines = np.where((self.lines >= 0) & (self.lines < self.height), self.lines * self.width, -pixels)
+        columns = np.where((self.columns >= 0) & (self.columns < self.width), self.columns, -pixels)
+        first = lines.astype(np.int32)[:, None, :, None] + columns.astype(np.int32)[None, :, None, :]
+        starts = np.arange(0, pixels, self.height * self.width, dtype=np.int32)
+        return np.maximum(starts[:, None, None] + first.reshape(self.count, self.taps), -1)
+
+    def in_lines(self, lines: range) -> range:
+        """The numbers of the windows in these lines of the output."""
+        return range(lines.start * len(self.columns), lines.stop * len(self.columns))
+
+    def lines_read(self, lines: range) -> range:
+        """The lines of the input that these lines of the output read. Both are numbered on through the batch."""
+        (first_image, first), (last_image, last) = (divmod(lines[end], len(self.lines)) for end in (0, -1))
+        low, high = np.clip([self.lines[first].min(), self.lines[last].max()], 0, self.height - 1).tolist()
+        return range(first_image * self.height + low, last_image * self.height + high + 1)
+
+
+class Reader:
+    """A table in memory, with the pixel that stands in for padding."""
+
+    def __init__(self, x: Tensor, windows: Windows, context: Context, fill: float = 0, length: int = 0) -> None:
+        self._taps = windows.taps
+        self._table = context.heap.keep(windows.table(context.max_batch))
+        self._padding = context.heap.keep(encode(np.full(length or x.shape[-1], fill), x.type))
+
+    def source(self, place: Place, offset: int = 0) -> Source:
+        return Source(place.start + offset, place.pitch, self._table, self._taps, self._padding + offset)

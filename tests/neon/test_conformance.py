@@ -1,0 +1,3 @@
+import zoo.testing
+
+test_conformance = zoo.testing.conformance("neon", complete=True)
