@@ -1,4 +1,6 @@
 import os
+import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -35,3 +37,9 @@ def install(monkeypatch):
             monkeypatch.setitem(plugins.registry().backends.offers, backend.name, [("tests", backend)])
 
     return install
+
+
+@pytest.fixture(scope="session")
+def namespaces():
+    if not shutil.which("unshare") or subprocess.run(["unshare", "-rnm", "true"], capture_output=True).returncode:
+        unavailable("needs Linux user namespaces")
