@@ -30,8 +30,8 @@ def compare(request: Request, inputs: tuple[str, ...], tolerance: float | None, 
     if as_json:
         say_json({"first_departure": first, "steps": steps})
     elif layers:
-        rows = [(x.layer, x.operators, x.backend, x.method, x.error_text, "departs" * x.departs) for x in steps]
-        say_table([("layer", "operators", "backend", "method", "error", ""), *rows], right=(4,))
+        rows = [(x.layer, x.operators, x.error_text, "departs" * x.departs, x.backend, x.method) for x in steps]
+        say_table([("layer", "operators", "error", "", "backend", "method"), *rows], right=(2,))
     if first:
         raise zoo.Error(
             f"{first.layer!r} ({first.operators}, by {first.method} on {first.backend}) is the first step that departs "

@@ -89,20 +89,11 @@ def bench(request: Request, batch: int, photos: str | None, seconds: float, laye
     if as_json:
         return say_json(report | {"steps": steps} if layers else report)
     if layers:
-        rows = [
-            (
-                x.layer,
-                x.operators,
-                x.result,
-                x.backend,
-                x.method,
-                f"{x.ms:.3f}",
-                f"{x.share:.1%}",
-                f"{x.gflops:.1f}" if x.gflops else "",
-            )
-            for x in steps
-        ]
-        say_table([("layer", "operators", "result", "backend", "method", "ms", "share", "GFLOP/s"), *rows], (5, 6, 7))
+        rows = [("layer", "operators", "result", "ms", "share", "GFLOP/s", "backend", "method")]
+        for x in steps:
+            figures = f"{x.ms:.3f}", f"{x.share:.1%}", f"{x.gflops:.1f}" if x.gflops else ""
+            rows.append((x.layer, x.operators, x.result, *figures, x.backend, x.method))
+        say_table(rows, right=(3, 4, 5))
         say()
     for name, hardware in model.plan.backends.items():
         say(f"{name}: {hardware}")

@@ -1,7 +1,7 @@
 """What a model is made of, worked out with no weights read."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -93,8 +93,9 @@ def describe(node: Tensor) -> str:
     return f"{name} {height}x{width}{stride}{groups}"
 
 
-def operators_of(nodes: Iterable[Tensor]) -> str:
-    return "+".join(_RELUS.get(node.op) or getattr(node.op, "function", node.op.kind) for node in nodes)
+def operators_of(nodes: Sequence[Tensor]) -> str:
+    names = [_RELUS.get(node.op) or getattr(node.op, "function", node.op.kind) for node in nodes]
+    return "+".join(names if len(names) <= 4 else [*names[:2], f"{len(names) - 2} more"])
 
 
 def method_of(step: Step) -> str:
