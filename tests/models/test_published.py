@@ -22,11 +22,7 @@ def test_top_class_and_logit_are_timms(data, name, target, every):
         rows = [row for row in csv.DictReader(file, delimiter="\t") if row["model"] == name]
     assert len(rows) == 200
     model = zoo.load(name, target, strict=True)
-    ties = 0
     for row in rows[::every]:
         (logits,) = model(model.preprocess(data / "imagenet" / row["photo"])[np.newaxis])
-        theirs = logits[int(row["id"])]
-        assert theirs == pytest.approx(float(row["logit"]), abs=0.01), row
-        assert logits.max() - theirs < 0.01, row
-        ties += logits.argmax() != int(row["id"])
-    assert ties <= 1  # timm's own best two for the husky are 0.0008 apart under mobilenet_v2
+        assert logits.argmax() == int(row["id"]), row
+        assert logits.max() == pytest.approx(float(row["logit"]), abs=0.001), row

@@ -42,7 +42,7 @@ def assert_same_but_for_rare_roundings(found, expected, share):
 def test_real_photos_become_timms_input(data, crop):
     for path in list(find_photos(data / "imagenet"))[::10]:
         expected = resize_then_crop(Image.open(path).convert("RGB"), 224, crop)
-        assert_same_but_for_rare_roundings(levels(path, (224, 224, 3), crop=crop), expected, 0.002)
+        np.testing.assert_array_equal(levels(path, (224, 224, 3), crop=crop), expected)
 
 
 @given(sides, sides, st.sampled_from([0.875, 0.95, 1]))

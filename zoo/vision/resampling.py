@@ -14,6 +14,7 @@ _PILLOW = {
     "bicubic": (Image.Resampling.BICUBIC, 2),
     "bilinear": (Image.Resampling.BILINEAR, 1),
 }  # and each one's radius
+_MOST_WASTE = 16  # scaled pixels for each that a crop keeps
 _STRIP_ROWS = 32  # few enough that NumPy's temporaries stay in cache
 
 
@@ -29,7 +30,7 @@ class Span(NamedTuple):
 def resample(
     pixels: np.ndarray, columns: Span, rows: Span, filter: Filter, scale: np.ndarray, shift: np.ndarray, out: np.ndarray
 ) -> None:
-    """Sets `out` to the wanted part of the scaled photo, times `scale`, plus `shift`. Computes no other part.
+    """Sets `out` to the wanted part of the scaled photo, times `scale`, plus `shift`.
 
     pixels: contiguous uint8 of (rows.source, columns.source, 4), in which the fourth byte is padding.
     scale, shift: float32 of (columns.length * 3,), a value for each element of a row.
@@ -44,6 +45,12 @@ def resample(
 
 
 def _antialiased(pixels: np.ndarray, columns: Span, rows: Span, filter: Image.Resampling, radius: int) -> Image.Image:
+    # Pillow takes a region's edges as float32, and the roundings that this tips move ResNet50's logits by up to 0.04.
+    # So all of a photo is scaled, as in training, unless it is a sliver that would become huge.
+    if columns.scaled * rows.scaled <= _MOST_WASTE * columns.length * rows.length:
+        whole = Image.frombytes("RGB", (columns.source, rows.source), pixels.data, "raw", "RGBX")
+        wanted = columns.first, rows.first, columns.first + columns.length, rows.first + rows.length
+        return whole.resize((columns.scaled, rows.scaled), filter).crop(wanted)
     (left, width, x1, x2), (top, height, y1, y2) = _reach(columns, radius), _reach(rows, radius)
     start = (top * columns.source + left) * 4
     image = Image.frombytes("RGB", (width, height), pixels.reshape(-1)[start:].data, "raw", "RGBX", columns.source * 4)
