@@ -27,13 +27,10 @@ def fold(node: onnx.NodeProto, constants: Known, opset: int) -> list[np.ndarray]
         limits.enforce("Its result", 4 * math.prod(shape), limits.TENSOR_BYTES, "bytes")
     from onnx.reference import ReferenceEvaluator  # slow to import, and most classifiers do without
 
+    inputs, outputs = (list(map(helper.make_empty_tensor_value_info, names)) for names in (constants, node.output))
+    graph = helper.make_graph([node], "fold", inputs, outputs)
     try:
         with np.errstate(all="ignore"):
-            graph = helper.make_graph(
-                [node],
-                "fold",
-                *(list(map(helper.make_empty_tensor_value_info, names)) for names in (constants, node.output)),
-            )
             return list(map(np.asarray, ReferenceEvaluator(graph, {node.domain: opset}).run(None, dict(constants))))
     except Exception as error:  # the evaluator raises whatever NumPy does
         raise Error(f"it cannot be computed: {error}") from None

@@ -81,8 +81,8 @@ class Reading:
         return Value(tensor, shape, plain(len(shape)), self.batch or 1, name)
 
     def _output(self, name: str) -> Tensor:
-        value = self.values.get(name)
-        require(value is not None, f"Nothing computes the output {name!r}. Export the model again.")
+        if (value := self.values.get(name)) is None:
+            raise Error(f"Nothing computes the output {name!r}. Export the model again.")
         if isinstance(value, Value):
             return replace(value, name=name).shaped(plain(value.ndim), self._item(value.shape))
         require(value.dtype.kind == "f", f"Output {name!r} is {value.dtype}, and only floats are supported. Remove it.")

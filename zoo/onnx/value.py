@@ -15,13 +15,16 @@ class TouchesBatch(Exception):
     """The file's items cannot be shown to be independent, so its whole batch must be one item of ours."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Value:
     tensor: Tensor  # of any shape that has the right memory order
     shape: Shape  # as the file has it
     order: Order  # of the file's axes in memory
     batch: int  # how many of our items the file's axis 0 holds; with 1, operators may treat it like any other axis
     name: str  # for the nodes that are made from it
+    # A reader that can do with one of these leaves `tensor` unused, and its nodes then drop out of the graph.
+    reshaped_from: "Value | None" = None
+    expanded_from: "Value | None" = None
     _views: dict[tuple[Order, Shape], Tensor] = field(default_factory=dict, repr=False)
 
     __array_ufunc__ = None
@@ -123,10 +126,12 @@ class Value:
         shape = np.broadcast_to(False, self.shape).reshape(tuple(shape)).shape  # NumPy's rules, with no memory
         if shape == self.shape:
             return self
+        if self.reshaped_from:
+            return replace(self.reshaped_from, name=self.name).reshape(shape)
         orders = through_reshape((1, *self.item), (0, *(axis + 1 for axis in self.order)), (1, *self.item_of(shape)))
         before, after = (tuple(axis - 1 for axis in order[1:]) for order in orders)
         tensor = self.tensor if same_memory(self.item, self.order, before) else self.view(before)
-        return Value(tensor, shape, after, self.batch, self.name)
+        return Value(tensor, shape, after, self.batch, self.name, reshaped_from=self)
 
     def __add__(self, other: "Operand") -> "Value":
         return binary("add", self, other)
@@ -146,6 +151,8 @@ Operand = Value | np.ndarray | float
 
 def binary(function: ops.BinaryFunction, x: Operand, y: Operand) -> Value:
     shape = np.broadcast_shapes(np.shape(x), np.shape(y))
+    x = _unexpanded(x) if np.shape(y) == shape and isinstance(y, Value) else x
+    y = _unexpanded(y) if np.shape(x) == shape and isinstance(x, Value) else y
     operands = [_with_rank(operand, len(shape)) for operand in (x, y)]
     lead = _lead(operands)
     first = lead.order[:1] if lead.order and lead.item_of(shape)[lead.order[0]] > 1 else ()
@@ -160,6 +167,10 @@ def concat(operands: Sequence[Value | np.ndarray], axis: int) -> Value:
     tensors = _aligned(operands, lead, [axis])
     place = lead.order.index(axis) + len(tensors[0].shape) - lead.ndim
     return lead.result(apply(ops.Concat(place), *tensors, name=lead.name), lead.order)
+
+
+def _unexpanded(x: Operand) -> Operand:
+    return replace(x.expanded_from, name=x.name) if isinstance(x, Value) and x.expanded_from else x
 
 
 def _with_rank(x: Operand, rank: int) -> Value | np.ndarray:

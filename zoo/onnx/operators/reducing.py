@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Collection
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from zoo.graph import ops
 from zoo.graph.ops import require
 from zoo.onnx.operators.table import converts
-from zoo.onnx.value import Operand, Value
+from zoo.onnx.value import Operand, Value, binary
 
 REDUCTIONS: dict[str, Callable[[Value, Collection[int]], Value]] = {
     "ReduceL1": lambda x, axes: x.unary("abs").reduce("sum", axes),
@@ -79,6 +80,12 @@ def batch_norm(
 
 @converts("InstanceNormalization")
 def instance_norm(x: Value, scale: np.ndarray, bias: np.ndarray, *, epsilon: float = 1e-5) -> Value:
+    maps = x.reshaped_from
+    if maps and x.ndim == 3 and maps.ndim == 4 and maps.shape[0] == x.shape[0] and maps.shape[1] % x.shape[1] == 0:
+        # PyTorch's spelling of group norm, which would otherwise take the maps out of NHWC and back.
+        return group_norm(replace(maps, name=x.name), scale, bias, num_groups=x.shape[1], epsilon=epsilon).reshape(
+            x.shape
+        )
     return _by_channel(_standardize(x, range(2, x.ndim), epsilon), scale, bias)
 
 
@@ -109,9 +116,15 @@ def local_response_norm(x: Value, *, size: int, alpha: float = 1e-4, beta: float
 
 
 @converts("MatMul")
-def matmul(x: Value, weights: np.ndarray) -> Value:
-    require(weights.ndim == 2, f"its weights must be a matrix, not {weights.shape}")
-    return x.along_last(x.axis(-1), ops.MatMul(), weights.T, np.zeros(weights.shape[1]))
+def matmul(x: Value | np.ndarray, y: Value | np.ndarray) -> Value:
+    if isinstance(x, Value) and isinstance(y, np.ndarray) and y.ndim == 2:
+        return x.along_last(x.axis(-1), ops.MatMul(), y.T, np.zeros(y.shape[1]))
+    # No operator multiplies two computed matrices, as attention does: make every product, and then sum.
+    if y.ndim > 1:
+        x, y = x.reshape((*x.shape, 1)), y if x.ndim == 1 else y.reshape((*y.shape[:-2], 1, *y.shape[-2:]))
+    products = binary("mul", x, y)
+    inner = products.axis(-2 if y.ndim > 1 else -1)
+    return products.reduce("sum", [inner]).reshape(products.shape[:inner] + products.shape[inner + 1 :])
 
 
 @converts("Gemm")

@@ -1,6 +1,7 @@
 """Operators that only move values."""
 
 import math
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
@@ -10,7 +11,7 @@ from zoo import limits
 from zoo.graph import ops
 from zoo.graph.ops import require
 from zoo.onnx.operators.table import converts
-from zoo.onnx.value import Value, binary, concat
+from zoo.onnx.value import Value, concat
 
 
 @converts("Shape")
@@ -95,7 +96,7 @@ def expand(x: Value, shape: np.ndarray) -> Value:
         return x.reshape(result)
     limits.enforce("Its result", 4 * math.prod(result), limits.TENSOR_BYTES, "bytes")
     old = (1,) * (len(result) - x.ndim) + x.shape
-    return binary("mul", x, np.broadcast_to(np.float32(1), np.floor_divide(result, old)))
+    return replace(x * np.broadcast_to(np.float32(1), np.floor_divide(result, old)), expanded_from=x)
 
 
 @converts("Tile")

@@ -1,4 +1,4 @@
-"""Convolution, pooling and resizing. A signal of one dimension is a map of one row."""
+"""Convolution and pooling. A signal of one dimension is a map of one row."""
 
 import math
 from collections.abc import Sequence
@@ -6,10 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from zoo.errors import Error
 from zoo.graph import ops
 from zoo.graph.ops import require
-from zoo.onnx.axes import CHANNELS_LAST, plain
 from zoo.onnx.operators.table import converts
 from zoo.onnx.value import Value
 
@@ -94,70 +92,6 @@ def pool(
     function: ops.PoolKind = "max" if operator == "MaxPool" else "average"
     op = ops.Pool(function, window, stride, padding, _pair(overhang, 0), bool(count_include_pad))
     return _like(x, maps.on_maps(op))
-
-
-@converts("Resize")
-def resize(
-    x: Value,
-    roi: np.ndarray | None = None,
-    scales: Any = None,
-    sizes: np.ndarray | None = None,
-    *,
-    antialias: int = 0,
-    axes: Ints = None,
-    coordinate_transformation_mode: ops.Coordinates = "half_pixel",
-    cubic_coeff_a: float = -0.75,
-    exclude_outside: int = 0,
-    extrapolation_value: float = 0.0,
-    keep_aspect_ratio_policy: str = "stretch",
-    mode: str = "nearest",
-    nearest_mode: ops.Rounding = "round_prefer_floor",
-    opset: int,
-) -> Value:
-    if opset < 11:
-        return upsample(x, roi, mode=mode)
-    chosen = [x.axis(axis) for axis in axes or range(x.ndim)]
-    shape, ratios = np.array(x.shape), np.ones(x.ndim)
-    if sizes is None or not sizes.size:
-        ratios[chosen] = scales
-        shape = _scaled(x, ratios)
-    elif keep_aspect_ratio_policy == "stretch":
-        shape[chosen] = sizes
-        ratios = shape / x.shape
-    else:
-        ratios[chosen] = {"not_larger": min, "not_smaller": max}[keep_aspect_ratio_policy](sizes / shape[chosen])
-        shape = np.floor(shape * ratios + 0.5).astype(int)
-    require(not antialias or ratios.min() >= 1, "it shrinks with antialiasing")
-    return _resample(x, shape, ratios, mode, coordinate_transformation_mode, nearest_mode)
-
-
-@converts("Upsample")
-def upsample(x: Value, scales: Any, *, mode: str = "nearest") -> Value:
-    ratios = np.array(scales, float)
-    require(mode != "nearest" or not ratios.min() < 1 < ratios.max(), "it shrinks one axis and enlarges another")
-    return _resample(x, _scaled(x, ratios), ratios, mode, "asymmetric", "ceil" if ratios.min() < 1 else "floor")
-
-
-def _scaled(x: Value, ratios: np.ndarray) -> np.ndarray:
-    return np.multiply(x.shape, ratios, dtype=np.float32).astype(int)
-
-
-def _resample(
-    x: Value, shape: np.ndarray, ratios: np.ndarray, mode: str, coordinates: ops.Coordinates, rounding: ops.Rounding
-) -> Value:
-    require(mode in ("nearest", "linear", "bilinear"), f"its mode is {mode!r}")
-    changed = set(np.flatnonzero(ratios != 1).tolist())
-    if x.ndim != 4 or not (changed <= {2, 3} or changed <= {1, 2}):
-        raise Error("it resizes something other than the rows and columns of a feature map")
-    order = CHANNELS_LAST if changed <= {2, 3} else plain(4)
-    rows, columns = order[1:3]
-    exact = np.allclose(ratios * x.shape, shape, rtol=1e-6, atol=0)
-    require(exact or coordinates != "align_corners", "it aligns corners at a size that is not whole")
-    size, scales = (int(shape[rows]), int(shape[columns])), (float(ratios[rows]), float(ratios[columns]))
-    op = ops.Resize(
-        size, "nearest" if mode == "nearest" else "bilinear", coordinates, rounding, None if exact else scales
-    )
-    return x.on_maps(op, order=order) if changed else x
 
 
 def _as_maps(x: Any) -> Any:
