@@ -99,7 +99,7 @@ def _from_catalogue(spec: ModelSpec, weights: Weights, options: dict[str, Any]) 
     if weights is None:
         if not spec.published:
             return network
-        ranges = spec.ranges and partial(read_ranges, spec.ranges)
+        ranges = partial(read_ranges, spec.ranges) if spec.ranges else None
         return replace(network, weights=partial(store.read_published, spec, options), ranges=ranges)
     if spec.data_folder and (path := weights_path(weights)):
         weights = data_path(path, spec.data_folder(**options))
