@@ -34,6 +34,7 @@ def isolated(trial: Trial) -> list[Figure]:
     (trial.scratch / "trial").write_bytes(pickle.dumps(trial))
     environment = {name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")} | {
         "HOME": str(trial.scratch),
+        "TMPDIR": str(trial.scratch),
         "RAY_TMPDIR": str(trial.scratch),
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",

@@ -3,13 +3,16 @@
 import json
 import logging
 import os
+import tempfile
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import islice
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 import numpy as np
+from filelock import FileLock
 
 from zoo.errors import Error
 from zoo.jobs.outcomes import Outcome, outcome
@@ -41,9 +44,10 @@ class RayPredictor:
         predict: Mapping[str, Any] | None = None,
         **options: Any,
     ) -> None:
-        cpus = _import_ray().get_runtime_context().get_assigned_resources().get("CPU", 1)
-        options = {"threads": max(1, int(cpus))} | options
-        self.model = model(**options) if callable(model) else load(model, **options)
+        actor = _import_ray().get_runtime_context()
+        options = {"threads": max(1, int(actor.get_assigned_resources().get("CPU", 1)))} | options
+        with _first_goes_alone(f"{actor.get_node_id()}-{actor.get_job_id()}"):
+            self.model = model(**options) if callable(model) else load(model, **options)
         self.column = column
         self.options = dict(predict or {})
         self.model.predict([], **self.options)
@@ -95,6 +99,18 @@ def predict_on_ray(
             raise Error(f"The job failed on Ray. Put the cause right, and it carries on:\n{error}") from error
 
 
+@contextmanager
+def _first_goes_alone(group: str) -> Iterator[None]:
+    """A node's actors start together, and would each compile the same kernels. So one fills the cache for the rest."""
+    done = Path(tempfile.gettempdir(), f"zoo-{group}")
+    with FileLock(done.with_suffix(".lock")):
+        if not done.exists():
+            yield
+            done.touch()
+            return
+    yield
+
+
 def _blocks(paths: Iterable[str], size: int) -> Iterator[Any]:
     import pyarrow
 
@@ -119,7 +135,7 @@ def _connected(address: str) -> Iterator[ModuleType]:
         ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
     except (ConnectionError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
         raise Error(f"Cannot join a Ray cluster at {address!r}: {error} Check the address with `ray status`.") from None
-    logging.getLogger("ray.data").setLevel(logging.WARNING)  # it would write over the progress bar
+    logging.getLogger("ray.data").setLevel(logging.ERROR)  # it would write over the progress bar
     try:
         yield ray
     finally:
