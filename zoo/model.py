@@ -21,6 +21,7 @@ from zoo.network import Network
 if TYPE_CHECKING:
     from zoo.vision import Photo, Result
     from zoo.vision.predictor import Predictor
+    from zoo.vision.preprocessing import Preprocessor
 
 
 class Model:
@@ -32,6 +33,7 @@ class Model:
         self.signature = Signature(program.graph, network, self.layout, program.device_arrays)
         self._loaded: tuple[Program, Callable[[], Model]] | None = (program, reload)  # all that holds weights
         self._has_dummy = any(node.hints.dummy for node in network.graph.nodes)
+        self._preprocessor: Preprocessor | None = None
         self._predictor: Predictor | None = None
         self._lock = threading.Lock()
         _models.add(self)
@@ -65,9 +67,8 @@ class Model:
     def preprocess(self, photo: Photo, *, bgr: bool = False) -> np.ndarray:
         """The float32 input that these weights were trained on, in the model's layout and without a batch axis."""
         from zoo.vision.photos import read_photo
-        from zoo.vision.predictor import preprocessor_for
 
-        x = preprocessor_for(self.signature, self.recipe)(read_photo(photo, bgr=bgr))
+        x = self._require_preprocessor()(read_photo(photo, bgr=bgr))
         return x if self.layout == "nhwc" else np.ascontiguousarray(x.transpose(2, 0, 1))
 
     def predict(
@@ -125,14 +126,21 @@ class Model:
     def __reduce__(self) -> tuple[Callable[[], Model], tuple[()]]:
         return self.reload, ()
 
+    def _require_preprocessor(self) -> Preprocessor:
+        if self._preprocessor is None:
+            from zoo.vision.predictor import preprocessor_for
+
+            self._preprocessor = preprocessor_for(self.signature, self.recipe)
+        return self._preprocessor
+
     def _require_predictor(self) -> Predictor:
         if self._predictor is None:
             from zoo.vision.predictor import Predictor
 
             if self._has_dummy:
                 raise Error("This model has a dummy layer, so its output means nothing. Use model(x) to time it.")
-            program = self.program
-            self._predictor = Predictor(self.signature, self.recipe, program.settings.threads, program.max_batch)
+            preprocessor, program = self._require_preprocessor(), self.program
+            self._predictor = Predictor(self.signature, preprocessor, program.settings.threads, program.max_batch)
         return self._predictor
 
     def _require_open(self) -> tuple[Program, Callable[[], Model]]:

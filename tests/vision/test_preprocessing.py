@@ -1,10 +1,11 @@
 import math
 from dataclasses import replace
+from functools import partial
 
 import cv2
 import numpy as np
 import pytest
-from hypothesis import example, given
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
@@ -31,13 +32,6 @@ def resize_then_crop(image, size, crop):
     return np.asarray(resized)[top : top + size, left : left + size]
 
 
-def assert_same_but_for_rare_roundings(found, expected, share):
-    """Pillow takes a region's edges as float32, which can tip a value that lies halfway between two levels."""
-    difference = np.abs(found - expected)
-    assert difference.max() <= 2
-    assert np.count_nonzero(difference) <= share * difference.size
-
-
 @pytest.mark.parametrize("crop", [0.875, 0.95])
 def test_real_photos_become_timms_input(data, crop):
     for path in list(find_photos(data / "imagenet"))[::10]:
@@ -51,7 +45,33 @@ def test_real_photos_become_timms_input(data, crop):
 def test_any_shape_becomes_timms_input(width, height, crop):
     photo = pixels(0, width, height)
     expected = resize_then_crop(Image.fromarray(photo), 32, crop)
-    assert_same_but_for_rare_roundings(levels(photo, (32, 32, 3), crop=crop), expected, 0.005)
+    is_sliver = max(width, height) > 12 * min(width, height)
+    np.testing.assert_allclose(levels(photo, (32, 32, 3), crop=crop), expected, atol=2 if is_sliver else 0)
+
+
+def plain_resampler(pixels, columns, rows, scale, shift, out):
+    for starts, weights in columns, rows:  # each pass transposes
+        taps = pixels[:, starts[:, None] + np.arange(weights.shape[1]), :3]
+        pixels = np.clip((np.einsum("yxtc,xt->xyc", taps, weights) + 2**21) >> 22, 0, 255)
+    out[:] = pixels.reshape(out.shape).astype(np.float32) * scale + shift
+
+
+@pytest.mark.parametrize("resampler", [plain_resampler])
+@settings(max_examples=300)
+@given(
+    st.integers(15, 180),
+    st.integers(15, 180),
+    st.builds(
+        partial(replace, RECIPE),
+        fit=st.sampled_from(["crop", "stretch", "letterbox"]),
+        filter=st.sampled_from(["bicubic", "bilinear"]),
+        channels=st.sampled_from(["rgb", "bgr"]),
+    ),
+    st.integers(20, 23),
+)
+def test_a_resampler_gives_pillows_bits(resampler, width, height, recipe, side):
+    image, shape = read_photo(pixels(0, width, height)), (side, side + 1, 3)
+    np.testing.assert_array_equal(Preprocessor(recipe, shape, resampler)(image), Preprocessor(recipe, shape)(image))
 
 
 @given(sides, sides, st.sampled_from(["bicubic", "bilinear"]))

@@ -18,6 +18,7 @@ from zoo.vision.placement import Placement
 from zoo.vision.preprocessing import Preprocessor
 from zoo.vision.recipe import Recipe
 from zoo.vision.results import Result
+from zoo.vision.taps import Resampler
 
 Run = Callable[
     [np.ndarray], Any
@@ -33,7 +34,7 @@ class _Batch:
     placements: list[Future[Placement | Error]]
 
 
-def preprocessor_for(signature: Signature, recipe: Recipe | None) -> Preprocessor:
+def preprocessor_for(signature: Signature, recipe: Recipe | None, resampler: Resampler | None = None) -> Preprocessor:
     if recipe is None:
         raise Error("This model has no recipe for photos. Load it with recipe=zoo.Recipe(...), or call model(x).")
     port, *others = signature.inputs
@@ -42,12 +43,12 @@ def preprocessor_for(signature: Signature, recipe: Recipe | None) -> Preprocesso
         shapes = " and ".join(str(port.shape) for port in signature.inputs)
         needed = f"one {port.layout.upper()} input of 1 or 3 channels"
         raise Error(f"To take photos, a model needs {needed}, and this one takes {shapes}. Call model(x).")
-    return Preprocessor(recipe, shape)
+    return Preprocessor(recipe, shape, resampler)
 
 
 class Predictor:
-    def __init__(self, signature: Signature, recipe: Recipe | None, threads: int, max_batch: int) -> None:
-        self.preprocessor = preprocessor_for(signature, recipe)
+    def __init__(self, signature: Signature, preprocessor: Preprocessor, threads: int, max_batch: int) -> None:
+        self.preprocessor = preprocessor
         (self.port,), (output, *others) = signature.inputs, signature.outputs
         if others or output.shape[:1] != self.port.shape[:1]:
             shapes = " and ".join(str(port.shape) for port in signature.outputs)

@@ -5,7 +5,8 @@ from PIL import Image
 
 from zoo.vision.placement import Placement, place
 from zoo.vision.recipe import Recipe
-from zoo.vision.resampling import Filter, Span, resample
+from zoo.vision.resampling import antialiased, goes_across_first, interpolate, padded_pixels
+from zoo.vision.taps import Resampler, Span, Taps, pillow_taps
 
 MARGIN_GREY = 127.5
 
@@ -13,14 +14,13 @@ MARGIN_GREY = 127.5
 class Preprocessor:
     """Makes inputs of `shape`: (height, width, 3), or (height, width, 1) for a network that takes grey."""
 
-    def __init__(self, recipe: Recipe, shape: tuple[int, ...]) -> None:
+    def __init__(self, recipe: Recipe, shape: tuple[int, ...], resampler: Resampler | None = None) -> None:
         self.recipe = recipe
         self.shape = shape
         mean, std = np.array([recipe.mean, recipe.std])[:, :: -1 if recipe.channels == "bgr" else 1]
         # As long as a row, since NumPy is slow to broadcast over an axis of 3.
         self._scale, self._shift = np.tile([1 / (255 * std), -mean / std], shape[1]).astype(np.float32)
-        as_darknet = recipe.filter == "linear" and recipe.fit == "letterbox"
-        self._filter: Filter = "linear_corners" if as_darknet else recipe.filter
+        self._resampler = resampler
 
     def __call__(self, image: Image.Image) -> np.ndarray:
         x = np.empty(self.shape, np.float32)
@@ -50,6 +50,23 @@ class Preprocessor:
             out[:] = MARGIN_GREY * self._scale + self._shift
             left, top = placement.corner
             out = out[top : top + rows.length, left * 3 : (left + columns.length) * 3]
-        packed = image.tobytes("raw", f"{self.recipe.channels.upper()}X")
-        pixels = np.frombuffer(packed, np.uint8).reshape(image.height, image.width, 4)
-        resample(pixels, columns, rows, self._filter, self._scale[: out.shape[1]], self._shift[: out.shape[1]], out)
+        self._resample(image, columns, rows, out)
+
+    def _resample(self, image: Image.Image, columns: Span, rows: Span, out: np.ndarray) -> None:
+        filter, channels = self.recipe.filter, self.recipe.channels
+        scale, shift = self._scale[: out.shape[1]], self._shift[: out.shape[1]]
+        if filter == "linear":
+            interpolate(padded_pixels(image, channels), columns, rows, self.recipe.fit == "letterbox", out)
+        elif self._resampler and (taps := _taps(columns, rows, filter)):
+            self._resampler(padded_pixels(image, channels), *taps, scale, shift, out)
+            return
+        else:
+            out[:] = antialiased(image, columns, rows, filter, channels)
+        out *= scale
+        out += shift
+
+
+def _taps(columns: Span, rows: Span, filter: str) -> tuple[Taps, Taps] | None:
+    """What a resampler needs to give Pillow's result, if it can."""
+    across, down = pillow_taps(columns, filter), pillow_taps(rows, filter)
+    return (across, down) if across and down and goes_across_first(columns, rows) else None

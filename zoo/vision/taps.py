@@ -1,0 +1,73 @@
+"""Which source pixels each scaled pixel reads, along one axis, and with what weights."""
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+FRACTION_BITS = 22  # of Pillow's fixed-point weights
+
+
+class Span(NamedTuple):
+    """`source` pixels are scaled to `scaled`, of which `length` from `first` on are wanted."""
+
+    source: int
+    scaled: int
+    first: int
+    length: int
+
+
+class Taps(NamedTuple):
+    """Pixel i is the sum of weights[i, j] * source[starts[i] + j], rounded half up and clamped to 8 bits."""
+
+    starts: np.ndarray  # int32 (length,), never falling
+    weights: np.ndarray  # int32 (length, a multiple of 4), with `FRACTION_BITS`
+
+
+# A backend's own resize: (pixels, columns, rows, scale, shift, out). It filters `pixels`, uint8 of (height, width, 4)
+# in which the fourth byte is padding, across and then down. Into `out`, float32 of (rows, columns * 3) with contiguous
+# rows, it writes the result times `scale` plus `shift`, which are as long as a row. Many threads call it at once.
+Resampler = Callable[[np.ndarray, Taps, Taps, np.ndarray, np.ndarray, np.ndarray], None]
+
+
+def _cubic(x: np.ndarray) -> np.ndarray:
+    return np.where(x < 1, (1.5 * x - 2.5) * x * x + 1, (((x - 5) * x + 8) * x - 4) * -0.5)
+
+
+def _triangle(x: np.ndarray) -> np.ndarray:
+    return 1 - x
+
+
+_CURVES: dict[str, tuple[Callable[[np.ndarray], np.ndarray], int]] = {
+    "bicubic": (_cubic, 2),
+    "bilinear": (_triangle, 1),
+}
+
+
+@lru_cache(maxsize=16)  # a camera's frames are all one size
+def pillow_taps(span: Span, filter: str) -> Taps | None:
+    """The very weights that Pillow uses. Every tap lies within the source, so a tiny source has none."""
+    curve, radius = _CURVES[filter]
+    step = span.source / span.scaled
+    stretch = max(1.0, step)
+    count = -int(-2 * radius * stretch // 4) * 4
+    if count > span.source:
+        return None
+    centres = (np.arange(span.first, span.first + span.length) + 0.5) * step
+    starts = np.clip((centres - radius * stretch + 0.5).astype(np.int32), 0, span.source - count)
+    distances = np.abs((starts + np.arange(count)[:, None] - centres + 0.5) * (1 / stretch))
+    weights = curve(np.minimum(distances, radius))
+    weights *= (1 << FRACTION_BITS) / weights.sum(axis=0)
+    weights += np.copysign(0.5, weights)
+    return Taps(starts, weights.T.astype(np.int32, order="C"))
+
+
+def two_taps(span: Span, corners: bool) -> tuple[np.ndarray, np.ndarray]:
+    """The source pixels on either side of each wanted one, (2, length), and the share of the second."""
+    wanted = np.arange(span.first, span.first + span.length)
+    if corners:
+        positions = wanted * (span.source - 1) / max(1, span.scaled - 1)
+    else:
+        positions = np.clip((wanted + 0.5) * span.source / span.scaled - 0.5, 0, span.source - 1)
+    return np.array([np.floor(positions), np.ceil(positions)], np.intp), (positions % 1).astype(np.float32)
