@@ -33,11 +33,8 @@ def test_each_conformance_case_runs_in_onnx_runtime_and_comes_back(family, tmp_p
 
 
 @pytest.mark.parametrize("name", zoo.list_models())
-def test_each_built_in_model_gives_the_same_in_onnx_runtime(name, data):
-    if name.startswith("yolo_fastest"):  # its graph is in the cfg that is published with its weights
-        model = zoo.load(data / "darknet/yolo-fastest-1.1-xl.cfg", "reference", weights="random", size=64)
-    else:
-        model = zoo.load(name, "reference", weights="random", **({} if name == "yolov3_detector" else {"size": 64}))
+def test_each_built_in_model_gives_the_same_in_onnx_runtime(name):
+    model = zoo.load(name, "reference", weights="random", **({} if name == "yolov3_detector" else {"size": 64}))
     inputs = [oracle.noise(*x.shape) for x in model.graph.inputs]
     oracle.assert_agree(oracle.run(export(model.graph), *inputs), model(*inputs))
 

@@ -304,3 +304,11 @@ def test_a_file_that_is_no_whole_model_is_an_error(tmp_path):
 def test_an_opset_before_7_is_refused(load):
     with pytest.raises(zoo.Error, match="opset 6"):
         load(build("y = Relu(x)", opset=6))
+
+
+@pytest.mark.parametrize(("code", "name"), [(onnx.TensorProto.FLOAT16, "FLOAT16"), (108, "of type 108")])
+def test_an_input_of_another_type_is_refused(load, code, name):
+    source = build("y = Relu(x)")
+    source.graph.input[0].type.tensor_type.elem_type = code
+    with pytest.raises(zoo.Error, match=f"Input 'x' is {name}"):
+        load(source)

@@ -49,7 +49,8 @@ def declared_inputs(graph: onnx.GraphProto) -> dict[str, list[int | None] | None
     for info in (info for info in graph.input if info.name not in weights):
         tensor = info.type.tensor_type
         if tensor.elem_type != onnx.TensorProto.FLOAT:
-            found = onnx.TensorProto.DataType.Name(tensor.elem_type)
+            names = {code: name for name, code in onnx.TensorProto.DataType.items()}
+            found = names.get(tensor.elem_type, f"of type {tensor.elem_type}")
             raise Error(f"Input {info.name!r} is {found}, and only FLOAT is supported. Export the model in float32.")
         sizes = [dim.dim_value if dim.dim_value > 0 else None for dim in tensor.shape.dim]
         declared[info.name] = sizes if tensor.HasField("shape") else None
