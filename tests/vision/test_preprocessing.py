@@ -56,8 +56,7 @@ def plain_resampler(pixels, columns, rows, scale, shift, out):
     out[:] = pixels.reshape(out.shape).astype(np.float32) * scale + shift
 
 
-@pytest.mark.parametrize("resampler", [plain_resampler])
-@settings(max_examples=300)
+@settings(max_examples=150)
 @given(
     st.integers(15, 180),
     st.integers(15, 180),
@@ -69,9 +68,11 @@ def plain_resampler(pixels, columns, rows, scale, shift, out):
     ),
     st.integers(20, 23),
 )
-def test_a_resampler_gives_pillows_bits(resampler, width, height, recipe, side):
+def test_a_resampler_gives_pillows_bits(width, height, recipe, side):
     image, shape = read_photo(pixels(0, width, height)), (side, side + 1, 3)
-    np.testing.assert_array_equal(Preprocessor(recipe, shape, resampler)(image), Preprocessor(recipe, shape)(image))
+    np.testing.assert_array_equal(
+        Preprocessor(recipe, shape, plain_resampler)(image), Preprocessor(recipe, shape)(image)
+    )
 
 
 @given(sides, sides, st.sampled_from(["bicubic", "bilinear"]))

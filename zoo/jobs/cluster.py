@@ -44,13 +44,13 @@ class RayPredictor:
         predict: Mapping[str, Any] | None = None,
         **options: Any,
     ) -> None:
+        self.column = column
+        self.options = dict(predict or {})
         actor = _import_ray().get_runtime_context()
         options = {"threads": max(1, int(actor.get_assigned_resources().get("CPU", 1)))} | options
         with _first_goes_alone(f"{actor.get_node_id()}-{actor.get_job_id()}"):
             self.model = model(**options) if callable(model) else load(model, **options)
-        self.column = column
-        self.options = dict(predict or {})
-        self.model.predict([], **self.options)
+            self.model.predict([], **self.options)
 
     def __call__(self, batch: Batch) -> Batch:
         if self.column not in batch:
