@@ -37,7 +37,7 @@ def fetch(name, request):
         return store.fetch(replace(spec, published=replace(spec.published, url=f"{server.url}/weights")))
 
 
-@pytest.mark.parametrize("page", filter(program, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(program, PAGES)), ids=lambda page: page.name)
 def test_examples_run(page, tmp_path, request):
     code = program(page)
     for name in ("resnext50", "resnet50", "mobilenet_v2", "yolo_fastest"):

@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 
 import zoo
+from zoo import graph as g
 from zoo import plugins
 from zoo.backend import Step, fuse
+from zoo.tools.comparison import compare
 from zoo_reference import Reference
 from zoo_reference.interpreter import Interpreter
 
@@ -46,6 +48,14 @@ def test_compare_names_the_first_fused_step_that_departs(cli, install, change, e
 def test_compare_finds_a_fault_that_its_extra_outputs_hide(cli, install):
     install(faulty(lambda region, x, values: values + (len(region.outputs) == 1)))
     assert cli.json("compare tiny --target faulty", status=1)["first_departure"]["method"] == "the whole model"
+
+
+def test_a_target_hint_cannot_make_a_backend_its_own_reference(install):
+    install(faulty(lambda region, x, values: values * 2))
+    with g.hints(target="faulty"):
+        y = g.sigmoid(x := g.input((4,)))
+    step, _ = compare(zoo.load(g.Graph(x, y), "reference"), ["reference"], [np.ones((1, 4), np.float32)])
+    assert (step.backend, step.error) == ("faulty", 1)
 
 
 def test_check_backend(cli, install):

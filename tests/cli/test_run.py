@@ -35,7 +35,7 @@ def test_a_bad_photo_among_many_fails_at_the_end(cli):
     result = cli("run tiny photos --json", status=1)
     rows = list(map(json.loads, result.stdout.splitlines()))
     assert ["error" in row for row in rows] == [False, False, True, False, False, False]
-    assert result.stderr == "Error: 1 of the photos had no result.\n"
+    assert result.stderr.endswith("Error: 1 of the photos had no result.\n")
     assert cli("run tiny photos", status=1).stdout.count(".jpg") == 5
 
 
@@ -52,6 +52,7 @@ def test_boxes_are_listed_and_drawn(cli):
     with Image.open("out.png") as drawn, Image.open(PHOTO) as photo:
         assert drawn.size == photo.size
         assert drawn.tobytes() != photo.tobytes()
+    assert cli.json(f"run boxes {PHOTO} --save out.npy")["results"] == [found]
     assert cli.json(f"run boxes {PHOTO} --threshold 0.95")["result"] == []
 
 

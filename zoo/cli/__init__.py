@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from zoo.cli import catalogue, checking, exporting, measuring, running
+from zoo.cli import catalogue, checking, exporting, measuring, quantizing, running
 from zoo.cli.output import say
 from zoo.errors import Error
 
@@ -34,6 +34,7 @@ class Commands(click.Group):
         checking.doctor,
         checking.check_backend,
         exporting.export,
+        quantizing.quantize,
     ],
     context_settings={
         "token_normalize_func": str.lower,

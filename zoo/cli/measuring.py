@@ -63,7 +63,7 @@ def report_accuracy(
 @click.option("--layers", is_flag=True, help="Also time each step.")
 @json_option
 def bench(request: Request, batch: int, photos: str | None, seconds: float, layers: bool, as_json: bool) -> None:
-    """Time MODEL's calls, with a different input each time."""
+    """Time MODEL's calls, on changing inputs."""
     from zoo.tools import arrays, timing
 
     paths = list(islice(arrays.photos_at([photos]), DIFFERENT_INPUTS)) if photos else []

@@ -68,7 +68,9 @@ def run(
     if "output" in given:
         _allow(given, "--output", "output", "ray", "ray_cpus", *PREDICTING)
         return _run_job(request, inputs, as_json, plan, **given)
-    if not inputs or any(map(arrays.is_array, [*inputs, flags["save"]])) or given.keys() & {"expected", "batches"}:
+    if "tolerance" in given and "expected" not in given:
+        raise click.UsageError("--tolerance is for --expected-output-filename.")
+    if not _are_photos(inputs) or arrays.is_array(flags["save"]) or given.keys() & {"expected", "batches"}:
         _allow(given, "arrays", "save", "batches", "expected", "tolerance", *PREDICTING)
         return _run_arrays(request, inputs, as_json, plan, **given)
     _allow(given, "photos, without --output", "save", *PREDICTING)
@@ -79,6 +81,10 @@ def _allow(given: dict[str, Any], mode: str, *allowed: str) -> None:
     for parameter in click.get_current_context().command.params:
         if parameter.name in given and parameter.name not in allowed:
             raise click.UsageError(f"{parameter.opts[0]} has no effect on a run with {mode}.")
+
+
+def _are_photos(inputs: Sequence[str]) -> bool:
+    return bool(inputs) and not any(map(arrays.is_array, inputs))
 
 
 def _require_files(inputs: Sequence[str]) -> None:
@@ -166,6 +172,8 @@ def _run_arrays(
     if save:
         write_file(save, arrays.serialized(outputs, save.suffix), [*inputs, expected])
     summaries, results = arrays.summarize(model, outputs), arrays.interpret(model, outputs, **options)
+    if results and _are_photos(inputs):  # boxes belong in the photos' own pixels
+        results = model.predict(arrays.photos_at(inputs), **options)
     match = None if wanted is None else arrays.match(outputs[0], wanted, tolerance)
     if as_json:
         say_json({"outputs": summaries, "results": [result.to_json() for result in results], "match": match})
@@ -189,7 +197,7 @@ def _load_with_files(
 ) -> tuple[zoo.Model, list[np.ndarray], np.ndarray | None]:
     """One error names every fault of the weights, the inputs and the expected output."""
 
-    are_photos = bool(inputs) and not any(map(arrays.is_array, inputs))
+    are_photos = _are_photos(inputs)
     if not inputs:
         inputs = _stored_inputs(request)
     faults = []

@@ -1,14 +1,16 @@
 """Finds the step at which a backend departs from `reference`."""
 
+import warnings
 from collections.abc import Iterable, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from zoo.compiler.interface import Settings, Step
 from zoo.compiler.program import Program
-from zoo.graph import DType, Graph, Tensor, decode
+from zoo.errors import Notice
+from zoo.graph import DType, Graph, Hints, Tensor, decode
 from zoo.model import Model
 from zoo.tools.summary import method_of, operators_of
 
@@ -43,7 +45,9 @@ def compare(
     sources = [x for step in plan.steps for x in _sources(step)]
     taps = [*(step.nodes[-1] for step in plan.steps), *sources, *graph.outputs]
     taps = [x for x in dict.fromkeys(taps) if x not in graph.inputs]
-    with closing(Program(Graph(graph.inputs, taps), targets, model.program.settings)) as tapped:
+    with warnings.catch_warnings(action="ignore", category=Notice):  # loading the model has given them once
+        tapped = Program(Graph(graph.inputs, taps), targets, model.program.settings)
+    with closing(tapped):
         values = dict(zip([*graph.inputs, *taps], [*operands, *tapped.run(operands)], strict=True))
 
     def judged(
@@ -57,6 +61,7 @@ def compare(
     errors, settings = [], Settings(model.program.settings.threads)
     for step in plan.steps:
         result, piece = step.nodes[-1], Graph(_sources(step), step.nodes[-1])
+        piece = piece.rewrite(lambda x, inputs: replace(x, inputs=inputs, hints=Hints()))  # or a target hint would win
         with closing(Program(piece, ["reference"], settings)) as reference:
             (wanted,) = reference.run([values[x] for x in piece.inputs])
         names = step.nodes[0].name, operators_of(step.nodes), plan.backend_of(step), method_of(step)
