@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from numpy.typing import ArrayLike
 
+from zoo.compiler.scales import Ranges
 from zoo.graph import Graph
 from zoo.vision.recipe import Recipe
 from zoo.weights.stored import FileReader, Reader
@@ -22,7 +23,7 @@ class Network:
     # of the file's whole shape, which callers do not see.
     fixed_batch: bool = False
     checkpoint: FileReader | None = None  # reads a file given as `weights=`; by default, safetensors
-    ranges: Callable[[], Mapping[str, tuple[float, float]]] | None = None  # reads those of `weights`, for int8
+    ranges: Callable[[], Ranges] | None = None  # reads those of `weights`, for int8
 
 
 @dataclass(frozen=True)

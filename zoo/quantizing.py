@@ -40,9 +40,9 @@ class Agreement:
     same_answer: float | None  # the share of best classes or, for a detector, of candidate boxes that both give
 
     def __str__(self) -> str:
-        which = "other samples" if self.held_out else "of the same, since there are too few to hold any out"
+        check = f"{self.checked_on} others" if self.held_out else "the same, since there are too few to hold any out"
         lines = [
-            f"Stored {self.folder!r}: calibrated on {self.calibrated_on} samples, checked on {self.checked_on} {which}.",
+            f"Stored {self.folder!r}: calibrated on {self.calibrated_on} samples, checked on {check}.",
             f"Mean error against f32: {self.mean_error:.4g}, on values of mean size {self.mean_size:.4g}.",
         ]
         return "\n".join(

@@ -10,17 +10,30 @@ import numpy as np
 from zoo.arrays import Layout, Signature
 from zoo.errors import Error
 from zoo.network import Network
+from zoo.weights.npy import open_npy
+from zoo.weights.stored import reading
 
 
 def each_sample(samples: Any) -> Iterator[Any]:
-    """A folder's photos, an array's items, a collection's members, or the one photo."""
+    """A folder's photos, the items of an array or a .npy file, a collection's members, or the one photo."""
     from zoo.vision.photos import find_photos, is_one_photo
 
     for sample in [samples] if is_one_photo(samples) else samples:
-        if isinstance(sample, str | os.PathLike) and Path(sample).is_dir():
-            yield from find_photos(sample)
+        path = Path(sample).expanduser() if isinstance(sample, str | os.PathLike) else None
+        if path and path.is_dir():
+            yield from find_photos(path)
+        elif path and path.suffix.lower() == ".npy":
+            yield from _batch_in(path)
         else:
             yield sample
+
+
+@reading()
+def _batch_in(path: Path) -> np.ndarray:
+    stored = open_npy(path)
+    if len(stored.shape) < 2:
+        raise Error(f"{stored.label} has shape {stored.shape}. Save the samples with the batch as their first axis.")
+    return stored.read().reshape(stored.shape)
 
 
 def graph_inputs(samples: Iterable[Any], network: Network, layout: Layout) -> Iterator[list[np.ndarray]]:

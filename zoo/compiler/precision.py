@@ -4,7 +4,8 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from functools import cache
 
-from zoo.compiler.scales import Ranges, activation_scales, symmetric_weights
+from zoo.compiler.equalizing import equalize
+from zoo.compiler.scales import Ranges, activation_scales, look_up, symmetric_weights
 from zoo.errors import Error
 from zoo.graph import DType, Graph, Quantization, Tensor, TensorType, encode, lazy_constant, ops
 
@@ -30,8 +31,12 @@ def convert(graph: Graph, dtype: str, ranges: Ranges | None = None) -> Graph:
     target = number_type(dtype)
     if target == DType.F32 or not can_narrow(graph):
         return graph
+    if target != DType.U8:
+        return retype(graph, narrow_nodes(graph), target, {})
+    measured = look_up(graph, narrow_nodes(graph), ranges or {})
+    graph = equalize(graph, {x: found.gains for x, found in measured.items()})
     narrow = narrow_nodes(graph)
-    return retype(graph, narrow, target, activation_scales(graph, narrow, ranges or {}) if target == DType.U8 else {})
+    return retype(graph, narrow, target, activation_scales(graph, narrow, ranges or {}))
 
 
 def can_narrow(graph: Graph) -> bool:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,11 +10,21 @@ from zoo.errors import Error
 from zoo.graph import DType, Graph, Quantization, Tensor, TensorType, ops
 
 Span = tuple[float, float]  # low, high
-Ranges = Mapping[str, Span]  # by the keys of `range_keys`
+
+
+class Range(NamedTuple):
+    """The values that a tensor's steps cover, once any `gains` from `equalizing` are applied to its channels."""
+
+    low: float
+    high: float
+    gains: tuple[float, ...] = ()
+
+
+Ranges = Mapping[str, Range]  # by the keys of `range_keys`
 
 HOW_TO_CALIBRATE = (
     "Pass some typical inputs, as in zoo.load(..., dtype='int8', calibration=photos), or store the ranges once with "
-    "`zoo quantize MODEL PHOTOS --output FOLDER`."
+    "`zoo quantize MODEL PHOTOS FOLDER`."
 )
 _SMALLEST_SCALE = 2.0**-60  # so that the product of two is still a normal f32
 _LARGEST_BIAS = 2**28  # in steps, which leaves an int32 room for the sum
@@ -30,9 +41,16 @@ def range_keys(graph: Graph, narrow: Collection[Tensor]) -> dict[Tensor, str]:
     return keys
 
 
+def look_up(graph: Graph, narrow: Collection[Tensor], ranges: Ranges) -> dict[Tensor, Range]:
+    keys = range_keys(graph, narrow)
+    if missing := [key for key in keys.values() if key not in ranges]:
+        raise Error(f"int8 needs a range for layer {missing[0]!r}, and those at hand lack it. {HOW_TO_CALIBRATE}")
+    return {x: Range(*ranges[key]) for x, key in keys.items()}
+
+
 def activation_scales(graph: Graph, narrow: Collection[Tensor], ranges: Ranges) -> dict[Tensor, Quantization]:
     """Tensors share a scale wherever that turns a node into a plain copy or clamp, and so saves a rounding."""
-    spans = _measured(range_keys(graph, narrow), ranges)
+    spans = {x: (found.low, found.high) for x, found in look_up(graph, narrow, ranges).items()}
     follows: dict[Tensor, Tensor] = {}
 
     def leader(x: Tensor) -> Tensor:
@@ -72,12 +90,6 @@ def symmetric_weights(weights: Tensor, bias: Tensor, x: Quantization) -> TensorT
     peaks = np.maximum(rows.max(axis=1), -rows.min(axis=1))
     scales = np.maximum(peaks / 127, np.abs(bias.read()) / np.float32(x.scale) / _LARGEST_BIAS)
     return TensorType(weights.shape, DType.I8, Quantization(np.maximum(scales, _SMALLEST_SCALE).tolist()))
-
-
-def _measured(keys: Mapping[Tensor, str], ranges: Ranges) -> dict[Tensor, Span]:
-    if missing := [key for key in keys.values() if key not in ranges]:
-        raise Error(f"int8 needs a range for layer {missing[0]!r}, and those at hand lack it. {HOW_TO_CALIBRATE}")
-    return {x: ranges[key] for x, key in keys.items()}
 
 
 def _hull(spans: Iterable[Span]) -> Span:

@@ -12,6 +12,7 @@ from zoo.vision.recipe import Recipe
 from zoo.weights.checkpoints import read_darknet, read_safetensors
 
 _LABELS = Path(__file__).with_name("labels")
+_RANGES = Path(__file__).with_name("ranges")
 _HALVES = (0.5, 0.5, 0.5)
 _IMAGENET = Recipe(
     "logits",
@@ -44,6 +45,7 @@ MODELS = (
         ),
         partial(read_safetensors, rename=timm_names.resnet),
         summary="ResNeXt50 32x4d, ImageNet",
+        ranges=_RANGES / "resnext50.a1h_in1k.json",
     ),
     ModelSpec(
         "resnext50.acl",
@@ -65,6 +67,7 @@ MODELS = (
         ),
         partial(read_safetensors, rename=timm_names.resnet),
         summary="ResNet50, ImageNet",
+        ranges=_RANGES / "resnet50.a1_in1k.json",
     ),
     ModelSpec(
         "mobilenet_v1.ra4_in1k",
@@ -101,6 +104,7 @@ MODELS = (
         ),
         partial(read_safetensors, rename=timm_names.mobilenet_v2),
         summary="MobileNet v2, ImageNet",
+        ranges=_RANGES / "mobilenet_v2.ra_in1k.json",
     ),
     ModelSpec("mobilenet_bench", mobilenet.mobilenet_bench, summary="The Compute Library's benchmark network"),
     ModelSpec(
@@ -143,6 +147,7 @@ MODELS = (
         ),
         read_darknet,
         summary="Yolo-Fastest 1.1 XL, a detector for small boards, COCO",
+        ranges=_RANGES / "yolo_fastest.xl_coco.json",
     ),
     ModelSpec(
         "yolov3_detector",

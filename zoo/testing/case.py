@@ -11,7 +11,7 @@ import numpy as np
 from zoo.compiler.interface import Settings
 from zoo.compiler.precision import narrow_nodes, retype
 from zoo.compiler.program import Program
-from zoo.compiler.scales import activation_scales, covering, range_keys, symmetric_weights
+from zoo.compiler.scales import Range, activation_scales, covering, range_keys, symmetric_weights
 from zoo.compiler.simplify import simplify
 from zoo.errors import Notice
 from zoo.graph import DType, Graph, Quantization, Shape, Tensor, TensorType, encode, input
@@ -84,7 +84,7 @@ class Case:
             spans[x] = share * float(finite.min(initial=0)), share * float(finite.max(initial=0))
         if self.per_tensor:
             return {x: covering(span) for x, span in spans.items()}
-        return activation_scales(graph, narrow, {keys[x]: span for x, span in spans.items()})
+        return activation_scales(graph, narrow, {keys[x]: Range(*span) for x, span in spans.items()})
 
 
 def compiled(graph: Graph, target: str, settings: Settings) -> Program:

@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from zoo.compiler.scales import Span
+from zoo.compiler.scales import Range
 from zoo.errors import Error
 from zoo.graph import DType, Graph, Quantization, Tensor, ops, parameter
 from zoo.weights.binding import reader
@@ -27,12 +27,12 @@ FORMAT = 1
 _REMEDY = "Make the folder again with `zoo quantize`."
 
 
-def describe_int8(ranges: Mapping[str, Span], **about: Any) -> dict[str, Any]:
+def describe_int8(ranges: Mapping[str, Range], **about: Any) -> dict[str, Any]:
     """The record that a manifest holds under "int8", and that a file of shipped ranges holds alone."""
     return {"format": FORMAT, **about, "ranges": ranges}
 
 
-def read_ranges(path: Path) -> dict[str, Span]:
+def read_ranges(path: Path) -> dict[str, Range]:
     return checked_ranges(json.loads(path.read_bytes())["ranges"], repr(str(path)))
 
 
@@ -50,13 +50,16 @@ def read_int8(folder: Path) -> dict[str, Any] | None:
     raise Error(f"{origin} is damaged. {_REMEDY}")
 
 
-def checked_ranges(ranges: Mapping[Any, Any], origin: str) -> dict[str, Span]:
-    for key, span in ranges.items():
-        match span:
-            case (int() | float() as low, int() | float() as high) if -1e38 < low <= high < 1e38:
-                continue
-        raise Error(f"In {origin}, the range of {key!r} is not a finite (low, high). Calibrate again.")
-    return {key: (float(low), float(high)) for key, (low, high) in ranges.items()}
+def checked_ranges(ranges: Mapping[Any, Any], origin: str) -> dict[str, Range]:
+    def checked(key: object, entry: object) -> Range:
+        match entry:
+            case (low, high) | (low, high, []) if _within([low, high], -1e38, 1e38) and low <= high:
+                return Range(low, high)
+            case (low, high, [*gains]) if _within(gains, 1, 2**16):
+                return checked(key, (low, high))._replace(gains=tuple(gains))
+        raise Error(f"In {origin}, the range of {key!r} is no finite (low, high). Calibrate again.")
+
+    return {key: checked(key, entry) for key, entry in ranges.items()}
 
 
 def file_hash(path: Path) -> str:
@@ -97,3 +100,7 @@ def _real_values(steps: Stored, scales: Stored) -> np.ndarray:
 
 def _is_filter(x: Tensor) -> bool:
     return x.op == ops.Parameter("weights") and x.dtype == DType.F32 and len(x.shape) > 1
+
+
+def _within(values: list[Any], low: float, high: float) -> bool:
+    return all(isinstance(value, int | float) and low <= value <= high for value in values)
