@@ -1,6 +1,8 @@
 """Launches with their kernels built and their arguments set, ready to be queued again and again."""
 
+import sys
 from collections.abc import Callable, Iterable, Sequence
+from ctypes import CDLL, c_size_t, c_void_p
 from typing import NamedTuple
 
 import pyopencl as cl
@@ -11,24 +13,29 @@ from zoo_opencl.launch import Launch, Memory
 
 Locate = Callable[[Memory], tuple[cl.Buffer | None, int]]  # the buffer, if it is known yet, and the first byte in it
 
+# pyopencl asks for an event with every launch, which makes a small network a third slower. This is the function that
+# it calls, from the loader that it uses.
+_enqueue_without_event = CDLL("OpenCL" if sys.platform == "win32" else cl._cl.__file__).clEnqueueNDRangeKernel
+
 
 class Command(NamedTuple):
     launch: Launch
     kernel: cl.Kernel
-    items: tuple[int]
-    group: tuple[int]
+    arguments: tuple[object, ...]  # of clEnqueueNDRangeKernel, for the device's own queue
 
 
 def bind(device: Device, launch: Launch, locate: Locate) -> Command | None:
     """None if the kernel, once built, proves too large for the device."""
-    if not (kernel := device.kernel(launch.source(device), launch.kernel, launch.group)):
+    if not (kernel := device.kernel(launch.source(device), launch.kernel, launch.group, launch.registers)):
         return None
     starts = {}
     for index, (name, place) in enumerate(launch.places.items()):
         buffer, starts[name] = locate(place) if isinstance(place, Memory) else (place, 0)
         kernel.set_arg(index, buffer)
     kernel.set_arg(len(launch.places), launch.arguments(device, starts))
-    return Command(launch, kernel, *launch.grid)
+    handles = c_void_p(device.queue.int_ptr), c_void_p(kernel.int_ptr)
+    items, group = ((c_size_t * 1)(*size) for size in launch.grid)
+    return Command(launch, kernel, (*handles, 1, None, items, group, 0, None, None))
 
 
 def bind_first(device: Device, candidates: Iterable[Launch], locate: Locate) -> Command:
@@ -38,14 +45,15 @@ def bind_first(device: Device, candidates: Iterable[Launch], locate: Locate) -> 
     raise Error(f"{device} has too little local memory for this model's kernels. Choose another device.")
 
 
-def enqueue(queue: cl.CommandQueue, commands: Iterable[Command]) -> None:
-    for _, kernel, items, group in commands:
-        cl.enqueue_nd_range_kernel(queue, kernel, items, group)
+def enqueue(device: Device, commands: Iterable[Command]) -> None:
+    for launch, kernel, arguments in commands:
+        if _enqueue_without_event(*arguments):  # it failed, and pyopencl will say why
+            cl.enqueue_nd_range_kernel(device.queue, kernel, *launch.grid)
 
 
 def measure(device: Device, commands: Sequence[Command]) -> list[float]:
     """Runs them in order, and gives the seconds that each spent on the device."""
     device.queue.finish()
-    events = [cl.enqueue_nd_range_kernel(device.timing_queue, *command[1:]) for command in commands]
+    events = [cl.enqueue_nd_range_kernel(device.timing_queue, kernel, *launch.grid) for launch, kernel, _ in commands]
     device.timing_queue.finish()
     return [(event.profile.end - event.profile.start) * 1e-9 for event in events]

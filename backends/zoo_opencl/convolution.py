@@ -1,9 +1,9 @@
 """Which methods can do a convolution or a matrix product, and which is likely to be fastest."""
 
 from zoo.graph import ops
-from zoo_opencl.direct import direct, is_depthwise, suits_direct
+from zoo_opencl.direct import direct, suits_direct
 from zoo_opencl.filters import Filter
-from zoo_opencl.gemm import gemm, suits_matrix_unit
+from zoo_opencl.gemm import Gemm, suits_matrix_unit
 from zoo_opencl.task import Method, Task
 from zoo_opencl.winograd import patches, suits_winograd, winograd
 
@@ -20,10 +20,10 @@ def convolution_methods(task: Task) -> list[Method]:
 
     epilogue = task.epilogue(layer.outputs % 4 == 0)
     detail = "matrix unit" if mma else ""
-    methods = [Method(product_name, lambda: [gemm(device, layer, task.x, task.results, epilogue, mma)], detail)]
+    methods = [Method(product_name, lambda: [Gemm(device, layer, task.x, task.results, epilogue, mma)], detail)]
     if suits_direct(layer) and not isinstance(task.node.op, ops.MatMul):
         method = Method(direct_name, lambda: direct(task, layer))
-        if is_depthwise(layer):
+        if layer.is_depthwise:
             methods = [method]
         else:
             methods.insert(0 if _is_narrow(layer, mma) else 1, method)
@@ -35,7 +35,7 @@ def convolution_methods(task: Task) -> list[Method]:
 
 def _is_narrow(layer: Filter, mma: bool) -> bool:
     """Too few channels to fill a tile."""
-    return layer.inputs < 8 or (layer.op.groups > 1 and layer.outputs < (16 if mma else 32))
+    return layer.inputs < 8 or (layer.op.groups > 1 and layer.outputs < (16 if mma else 64))
 
 
 def _patches_fit(task: Task, layer: Filter) -> bool:

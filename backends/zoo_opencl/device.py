@@ -12,6 +12,8 @@ import pyopencl as cl
 
 from zoo import Error
 
+_MAX_SUMS = {0x10DE: 64, 0x1002: 64, 0x8086: 32}  # NVIDIA, AMD and Intel. Mobile GPUs have fewer registers.
+
 
 @dataclass(frozen=True, eq=False)
 class Device:
@@ -22,8 +24,9 @@ class Device:
     max_buffer: int  # bytes, and few enough that kernels can count a buffer's values in an int
     is_gpu: bool  # a GPU gets kernels built for each kind of layer; a CPU's compiler is slow, so it gets few
     has_ptx: bool  # NVIDIA from Ampere on, whose matrix unit OpenCL reaches only through inline assembly
+    max_sums: int  # how many a work item can keep in registers, with room for the rest
     process: int = field(default_factory=os.getpid)
-    _programs: dict[str, cl.Program] = field(default_factory=dict)
+    _programs: dict[tuple[str, tuple[str, ...]], cl.Program] = field(default_factory=dict)
 
     @classmethod
     def behind(cls, queue: cl.CommandQueue) -> "Device":
@@ -36,6 +39,7 @@ class Device:
             max_buffer=min(handle.max_mem_alloc_size, 2**33 - 2**20),
             is_gpu=not handle.type & cl.device_type.CPU,
             has_ptx="cl_nv_device_attribute_query" in handle.extensions and handle.compute_capability_major_nv >= 8,
+            max_sums=_MAX_SUMS.get(handle.vendor_id, 16),
         )
 
     @cached_property
@@ -54,19 +58,21 @@ class Device:
     def __str__(self) -> str:
         return f"{self.handle.name.strip()} ({self.handle.platform.name})"
 
-    def upload(self, array: np.ndarray) -> cl.Buffer:
-        flags = cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR
-        return cl.Buffer(self.context, flags, hostbuf=np.ascontiguousarray(array))
+    def upload(self, *arrays: np.ndarray) -> cl.Buffer:
+        """One buffer with the arrays end to end, since each further buffer makes a launch cost more."""
+        joined = np.concatenate([np.ascontiguousarray(array).reshape(-1).view(np.uint8) for array in arrays])
+        return cl.Buffer(self.context, cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR, hostbuf=joined)
 
     def allocate(self, nbytes: int) -> cl.Buffer:
         return cl.Buffer(self.context, cl.mem_flags.READ_WRITE, max(nbytes, 1))
 
-    def kernel(self, source: str, name: str, group: int) -> cl.Kernel | None:
+    def kernel(self, source: str, name: str, group: int, registers: int) -> cl.Kernel | None:
         """A new instance of a kernel, or None if, once built, it cannot run in work groups of `group` items."""
-        if source not in self._programs:
+        options = (*self._build_options, *([f"-cl-nv-maxrregcount={registers}"] if registers and self.has_ptx else []))
+        if (source, options) not in self._programs:
             with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):  # some drivers always chat
-                self._programs[source] = cl.Program(self.context, source).build(self._build_options, [self.handle])
-        kernel = cl.Kernel(self._programs[source], name)
+                self._programs[source, options] = cl.Program(self.context, source).build(list(options), [self.handle])
+        kernel = cl.Kernel(self._programs[source, options], name)
         info = cl.kernel_work_group_info
         fits = (
             group <= kernel.get_work_group_info(info.WORK_GROUP_SIZE, self.handle)
@@ -92,7 +98,7 @@ class Device:
     def _build_options(self) -> list[str]:
         config = self.handle.single_fp_config
         # On a CPU that a driver treats as generic, fma() is a slow library call.
-        options = ["-cl-std=CL1.2", f"-DFUSED={int(self.is_gpu and bool(config & cl.device_fp_config.FMA))}"]
+        options = ["-cl-std=CL1.2", "-w", f"-DFUSED={int(self.is_gpu and bool(config & cl.device_fp_config.FMA))}"]
         if config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
             options.append("-cl-fp32-correctly-rounded-divide-sqrt")
         return options

@@ -15,17 +15,20 @@ from zoo.backend import Executable, Step, plan_arena
 from zoo.graph import DType, Graph
 from zoo_opencl.commands import Command, bind_first, enqueue, measure
 from zoo_opencl.device import Device
-from zoo_opencl.launch import Memory
+from zoo_opencl.launch import Memory, Stage
 from zoo_opencl.lowering import lower, methods
+from zoo_opencl.separable import join_separable
 from zoo_opencl.task import Method, Task
 from zoo_opencl.tuner import Tuner
 
 ALIGNMENT = 256
+MAX_BATCH = 64
 
 
 @dataclass(frozen=True)
 class Schedule:
     commands: Sequence[Command]
+    steps: Sequence[int]  # to which each command belongs
     ports: Sequence[tuple[cl.Kernel, int, int]]  # each argument that is an input or output: its index, and which it is
 
 
@@ -43,6 +46,7 @@ class Region(Executable):
             chosen = [tuner.choose_method(task, methods(task)) for task in tuner.progress(tasks, "methods")]
             self.steps = [Step(t.group.nodes, m.name, _detail(t, m)) for t, m in zip(tasks, chosen, strict=True)]
             self._stages = [method.stages() for method in chosen]
+            join_separable(region, tasks, self._stages)
             self._ports = {operands[x].place: index for index, x in enumerate((*region.inputs, *region.outputs))}
             self._plan_memory()
             self._schedule(1)
@@ -55,8 +59,8 @@ class Region(Executable):
         with self._device.in_use():
             batch = len(inputs[0])
             buffers = [*map(self._device.upload, inputs), *self._new_outputs(batch)]
-            seconds = iter(measure(self._device, self._connect(batch, buffers)))
-        return [sum(islice(seconds, len(stages)), 0.0) for stages in self._stages]
+            seconds = measure(self._device, self._connect(batch, buffers))
+        return np.bincount(np.array(self._schedules[batch].steps, int), seconds, len(self.steps)).tolist()
 
     def close(self) -> None:
         self._stages, self._schedules, self._arena = [], {}, None
@@ -69,7 +73,7 @@ class Region(Executable):
         commands = self._connect(batch, [*sources, *targets])
         # Dropping a copy's event waits for it, so these are kept until the end.
         copies = [cl.enqueue_copy(queue, *pair, is_blocking=False) for pair in zip(sources, inputs, strict=True)]
-        enqueue(queue, commands)
+        enqueue(self._device, commands)
         copies += [cl.enqueue_copy(queue, *pair, is_blocking=False) for pair in zip(outputs, targets, strict=True)]
         cl.wait_for_events(copies)
         return outputs
@@ -80,7 +84,7 @@ class Region(Executable):
             self._await(x)
         if 0 < batch <= self.max_batch and not any(x.offset for x in inputs):
             targets = self._new_outputs(batch)
-            enqueue(queue, self._connect(batch, [*(x.base_data for x in inputs), *targets]))
+            enqueue(self._device, self._connect(batch, [*(x.base_data for x in inputs), *targets]))
             outputs = [
                 Array(queue, (batch, *y.shape[1:]), y.dtype.storage, data=target)
                 for y, target in zip(self._outputs, targets, strict=True)
@@ -118,8 +122,7 @@ class Region(Executable):
 
     def _plan_memory(self) -> None:
         """For one image. A batch multiplies every offset, which keeps buffers apart and aligned."""
-        launches = [next(iter(stage(1))) for stages in self._stages for stage in stages]
-        touched = [[place for place in launch.places.values() if isinstance(place, Memory)] for launch in launches]
+        touched = [_touched(stage) for stages in self._stages for stage in stages]
         sizes = {memory: memory.nbytes for memories in touched for memory in memories}
         inner = {memory: size for memory, size in sizes.items() if memory not in self._ports}
         self._layout = plan_arena(inner, touched, ALIGNMENT)
@@ -129,7 +132,7 @@ class Region(Executable):
             raise Error(f"The model needs {needed}, and {device} allows {device.max_buffer:,}. Use a smaller size.")
         largest = max(sizes.values())
         fitting = min(device.max_buffer // max(self._layout.size, largest), (2**31 - 2**20) // largest)
-        self.max_batch = max(1, min(fitting, 64 if device.is_gpu and device.units >= 32 else 8))
+        self.max_batch = max(1, min(fitting, MAX_BATCH if device.is_gpu and device.units >= 32 else 8))
 
     def _schedule(self, batch: int) -> Schedule:
         if not self._arena or self._arena.size < batch * self._layout.size:
@@ -139,7 +142,8 @@ class Region(Executable):
         def locate(memory: Memory) -> tuple[cl.Buffer | None, int]:
             return (None, 0) if memory in self._ports else (self._arena, batch * self._layout.offsets[memory])
 
-        stages = self._tuner.progress([stage for stages in self._stages for stage in stages], f"batch {batch}")
+        working = [(step, stage) for step, stages in enumerate(self._stages) for stage in stages if any(stage(batch))]
+        stages = self._tuner.progress([stage for _, stage in working], f"batch {batch}")
         commands = [bind_first(self._device, self._tuner.rank(stage, batch), locate) for stage in stages]
         ports = [
             (command.kernel, argument, self._ports[place])
@@ -147,7 +151,13 @@ class Region(Executable):
             for argument, place in enumerate(command.launch.places.values())
             if isinstance(place, Memory) and place in self._ports
         ]
-        return self._schedules.setdefault(batch, Schedule(commands, ports))
+        return self._schedules.setdefault(batch, Schedule(commands, [step for step, _ in working], ports))
+
+
+def _touched(stage: Stage) -> list[Memory]:
+    """At any batch size: a stage may work one way on few images and another on many."""
+    launches = [launch for batch in (1, MAX_BATCH) for launch in islice(stage(batch), 1)]
+    return [place for launch in launches for place in launch.places.values() if isinstance(place, Memory)]
 
 
 def _detail(task: Task, method: Method) -> str:

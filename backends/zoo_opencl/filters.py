@@ -58,6 +58,14 @@ class Filter:
         return self.y.shape[1] * self.y.shape[2]
 
     @property
+    def is_pointwise(self) -> bool:
+        return self.taps == 1 and self.op == ops.Conv(dilation=self.op.dilation, groups=self.op.groups)
+
+    @property
+    def is_depthwise(self) -> bool:
+        return self.inputs == self.outputs == 1
+
+    @property
     def is_integer(self) -> bool:
         return self.y.dtype == DType.U8
 
@@ -67,7 +75,7 @@ class Filter:
         traits = {"dilation_y": self.op.dilation[0], "dilation_x": self.op.dilation[1], "amplifies": amplifies}
         sizes = {"groups": self.op.groups, "inputs": self.inputs, "outputs": self.outputs}
         geometry = window(self.x, self.y, self.kernel, self.op.stride, self.op.padding)
-        return geometry | Values(traits=traits, sizes=sizes) | number("sum", self.y)
+        return geometry | Values(traits=traits | sizes) | number("sum", self.y)
 
     def channels(self, groups: int, correction: np.ndarray | None = None) -> np.ndarray:
         """The table that read_channels() reads, with each of `groups` padded to whole quads."""
@@ -81,7 +89,7 @@ def window(x: TensorType, y: TensorType, kernel: tuple[int, ...], stride: ops.Pa
     """How a window slides over `x` to make `y`."""
     traits = {"kernel_height": kernel[0], "kernel_width": kernel[1], "stride_y": stride[0], "stride_x": stride[1]}
     sizes = {"height": x.shape[1], "width": x.shape[2], "out_height": y.shape[1], "out_width": y.shape[2]}
-    return Values(traits=traits, sizes=sizes | {"top": padding[0][0], "left": padding[1][0]})
+    return Values(traits=traits | sizes | {"top": padding[0][0], "left": padding[1][0]})
 
 
 def padded(array: np.ndarray, multiples: dict[int, int]) -> np.ndarray:

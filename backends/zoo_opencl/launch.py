@@ -16,7 +16,7 @@ from zoo_opencl.device import Device
 FILES = {
     "direct": ("epilogue", "sums", "direct"),
     "elementwise": ("epilogue", "elementwise"),
-    "gemm": ("epilogue", "sums", "gemm"),
+    "gemm": ("epilogue", "sums", "tile", "gather", "gemm"),
     "pool": ("epilogue", "merging", "pool"),
     "reduce": ("epilogue", "merging", "reduce"),
     "resample": ("resample",),
@@ -44,16 +44,11 @@ class Values:
     """What a kernel is told. It knows each value by its name in capitals, whichever kind it is."""
 
     fixed: Mapping[str, int] = field(default_factory=dict)  # always built into the program
-    traits: Mapping[str, int | str] = field(default_factory=dict)  # built in on a GPU, where they remove branches
-    sizes: Mapping[str, int | float] = field(default_factory=dict)  # passed, so that layers share programs
+    traits: Mapping[str, int | str] = field(default_factory=dict)  # built in on a GPU, to save branches and divisions
+    passed: Mapping[str, int | float] = field(default_factory=dict)  # what changes with the batch or the weights
 
     def __or__(self, other: "Values") -> "Values":
-        return Values({**self.fixed, **other.fixed}, {**self.traits, **other.traits}, {**self.sizes, **other.sizes})
-
-    def without_scales(self) -> "Values":
-        """All that bears on speed."""
-        sizes = {name: v for name, v in self.sizes.items() if isinstance(v, int) and not name.endswith("_offset")}
-        return replace(self, sizes=sizes)
+        return Values({**self.fixed, **other.fixed}, {**self.traits, **other.traits}, {**self.passed, **other.passed})
 
 
 @dataclass(frozen=True)
@@ -63,6 +58,7 @@ class Launch:
     values: Values
     items: int
     group: int
+    registers: int = 0  # for each item. Unless told, NVIDIA's compiler saves them by waiting for one load at a time.
     label: str = ""  # tells it from the other candidates for the same work
 
     @property
@@ -93,17 +89,20 @@ class Launch:
     def _split(self, device: Device, starts: Mapping[str, int]) -> tuple[dict[str, int], dict[str, int | float]]:
         traits = {name: _CODES[v] if isinstance(v, str) else int(v) for name, v in self.values.traits.items()}
         built_in = {name: int(value) for name, value in self.values.fixed.items()}
-        passed = {f"{name}_start": starts.get(name, 0) // 16 for name in self.places} | dict(self.values.sizes)
+        passed = {f"{name}_start": starts.get(name, 0) // 16 for name in self.places} | dict(self.values.passed)
         return (built_in | traits, passed) if device.is_gpu else (built_in, passed | traits)
 
 
 # Gives the candidates for one launch at a batch size, the likeliest to be fastest first. All give the same bits.
+# There are none where another stage does this one's work too.
 Stage = Callable[[int], Iterable[Launch]]
 
 
-def flat(device: Device, kernel: str, places: Mapping[str, Place], values: Values, items: int) -> Iterator[Launch]:
+def flat(
+    device: Device, kernel: str, places: Mapping[str, Place], values: Values, items: int, registers: int = 0
+) -> Iterator[Launch]:
     """A kernel whose items do not cooperate, in each size of work group that is worth a try."""
-    launch = Launch(kernel, places, values | Values(sizes={"items": items}), items, 1)
+    launch = Launch(kernel, places, values | Values(passed={"items": items}), items, 1, registers)
     spread = items >= 2 * 128 * device.units  # otherwise small groups keep more of the device busy
     for group in (128, 64, 256, 32, 8, 1) if spread and device.is_gpu else (64, 32, 128, 256, 8, 1):
         if group <= device.max_group:

@@ -27,7 +27,7 @@ def pool(task: Task, op: ops.Pool) -> list[Stage]:
         window(x, y, op.size, op.stride, op.padding)
         | task.x.describe("x", channels % 4 == 0)
         | task.epilogue(channels % 4 == 0)
-        | Values(traits={"function": op.function}, sizes=sizes)
+        | Values(traits={"function": op.function, **sizes})
     )
     places, items = {"x": task.x.place, **task.results}, y.size // channels * ceil_div(channels, 4)
     return [lambda batch: flat(device, "pool", places, values, batch * items)]
@@ -39,7 +39,7 @@ def reduce(task: Task, op: ops.Reduce) -> list[Stage]:
     values = (
         task.x.describe("x", inner % 4 == 0)
         | task.epilogue(inner % 4 == 0)
-        | Values(traits={"function": op.function}, sizes={"length": length, "inner": inner})
+        | Values(traits={"function": op.function, "length": length, "inner": inner})
     )
     places = {"x": task.x.place, **task.results}
     return [_in_teams(task.device, "reduce", places, values, outer * ceil_div(inner, 4), length // 4)]
@@ -48,7 +48,7 @@ def reduce(task: Task, op: ops.Reduce) -> list[Stage]:
 def softmax(task: Task, op: ops.Softmax) -> list[Stage]:
     length = task.node.shape[-1]
     values = task.x.describe("x", length % 4 == 0) | task.y.describe("y", length % 4 == 0)
-    values |= Values(sizes={"length": length, "beta": single(op.beta)})
+    values |= Values(traits={"length": length}, passed={"beta": single(op.beta)})
     places = {"x": task.x.place, "y": task.y.place}
     return [_in_teams(task.device, "softmax", places, values, task.node.type.size // length, length // 8)]
 
@@ -88,7 +88,9 @@ def _resample(device: Device, x: Operand, y: Operand, shape: Shape, taps: Sequen
     places = {"x": x.place, "rows": device.upload(rows), "columns": device.upload(columns), "y": y.place}
     sizes = {"height": height, "width": width, "channels": channels, "out_height": len(rows), "out_width": len(columns)}
     values = x.describe("x", channels % 4 == 0) | y.describe("y", channels % 4 == 0)
-    values |= Values(sizes=sizes | {"row_taps": rows.shape[1], "column_taps": columns.shape[1], "fill": single(fill)})
+    values |= Values(
+        traits=sizes | {"row_taps": rows.shape[1], "column_taps": columns.shape[1]}, passed={"fill": single(fill)}
+    )
     items = outer * len(rows) * len(columns) * ceil_div(channels, 4)
     return lambda batch: flat(device, "resample", places, values, batch * items)
 

@@ -63,8 +63,8 @@ def _walk(task: Task, shape: Shape, x: View, y: View, function: str = "none", ot
         | other.operand.describe("other", aligned[1])
         | task.epilogue(aligned[2])
         | Values(
-            traits={"function": function, "rank": len(outer), "x_repeats": not steps[0], "other_repeats": not steps[1]},
-            sizes={"length": length, "x_first": x.first, "y_first": y.first},
+            traits={"function": function, "rank": len(outer), "x_repeats": not steps[0], "other_repeats": not steps[1]}
+            | {"length": length, "x_first": x.first, "y_first": y.first},
         )
     )
     device, items = task.device, math.prod(shape) // length * ceil_div(length, 4)

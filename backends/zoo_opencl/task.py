@@ -71,10 +71,10 @@ class Task:
         functions = {node.op.function for node in (before, group.after) if node and isinstance(node.op, ops.Unary)}
         return (
             Values({"curves": bool(functions - {"clip", "leaky_relu"})}, {"adds": bool(group.add)})
-            | _activation("before", before)
+            | activation("before", before)
             | number("summand", (group.before or group.head).type if group.add else FLOATS)
             | self._residual.describe("residual", aligned)
-            | _activation("after", group.after)
+            | activation("after", group.after)
             | self.y.describe("y", aligned)
         )
 
@@ -88,8 +88,8 @@ def number(name: str, type: TensorType) -> Values:
     quantization = type.quantization or Quantization(1.0)
     scale = np.float32(quantization.scale).item()
     inverse = (np.float32(1) / np.float32(scale)).item()
-    sizes = {f"{name}_offset": int(quantization.offset), f"{name}_scale": scale, f"{name}_inverse": inverse}
-    return Values(traits={f"{name}_type": type.dtype}, sizes=sizes)
+    passed = {f"{name}_offset": int(quantization.offset), f"{name}_scale": scale, f"{name}_inverse": inverse}
+    return Values(traits={f"{name}_type": type.dtype}, passed=passed)
 
 
 def single(value: float) -> float:
@@ -98,8 +98,8 @@ def single(value: float) -> float:
         return np.float32(value).item()
 
 
-def _activation(name: str, node: Tensor | None) -> Values:
+def activation(name: str, node: Tensor | None) -> Values:
     op = node.op if node and isinstance(node.op, ops.Unary) else None
-    sizes = {f"{name}_a": single(op.a if op else 0), f"{name}_b": single(op.b if op else 0)}
-    function = Values(traits={f"{name}_function": op.function if op else "none"}, sizes=sizes)
+    passed = {f"{name}_a": single(op.a if op else 0), f"{name}_b": single(op.b if op else 0)}
+    function = Values(traits={f"{name}_function": op.function if op else "none"}, passed=passed)
     return function | number(name, node.inputs[0].type if node else FLOATS)

@@ -1,117 +1,153 @@
 """The shapes in which gemm.cl can cut a matrix product, and a model of which is fastest."""
 
-from itertools import product as combinations
+import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from zoo_opencl.device import Device
 from zoo_opencl.launch import ceil_div, round_up
 
+MAX_DEPTH = 32
+
 
 class Product(NamedTuple):
+    """`groups` products of (rows, words) by (words, 4 * quads)."""
+
     rows: int
     quads: int
     groups: int
     words: int
-    mma: bool
+    mma: bool  # whether the matrix unit does it
+    after_depthwise: bool = False
 
 
 class Tile(NamedTuple):
-    """The names are those of gemm.cl."""
+    """The names are those of tile.cl and gemm.cl."""
 
     rows: int
     quads: int
     down: int
     across: int
-    depth: int
-    slices: int
-    stages: int
-    flip: int = 0
+    depth: int = MAX_DEPTH
+    stages: int = 2
+    registers: int = 255
+    flipped: bool = False
+    slices: int = 1
 
     @property
     def items(self) -> int:
         return self.down * self.across * self.slices
 
-    def band(self, mma: bool) -> int:
-        """How many neighbouring items lie side by side, so that they share what they read from local memory."""
-        return 4 if mma else min(self.across, 8)
+    @property
+    def turns(self) -> tuple[int, int]:
+        """How many units of the left matrix, and quads of the right, an item fetches for each step."""
+        return ceil_div(self.rows * self.depth, 4 * self.across), ceil_div(self.quads * self.depth, self.down)
 
     def count(self, product: Product) -> int:
         down = ceil_div(product.rows, self.rows * self.down)
         return product.groups * down * ceil_div(product.quads, self.quads * self.across)
 
-    def local_bytes(self, mma: bool) -> int:
+    def steps(self, product: Product, run: int) -> int:
+        return ceil_div(product.words if self.slices == 1 else run, self.depth)
+
+    def local_bytes(self, product: Product) -> int:
         rows, quads = self.rows * self.down, self.quads * self.across
-        stage = rows * (self.depth // 4 + 1) + self.depth * (quads + 2 * mma)
+        left = self.depth * (rows // 4 + 1) if self.flipped else rows * (self.depth // 4 + 1)
+        stage = left + self.depth * (quads + 2 * product.mma)
         return 16 * self.slices * max(self.stages * stage, rows * quads if self.slices > 1 else 0)
 
     def __str__(self) -> str:
-        return "tile " + " ".join(map(str, self))
+        shape = f"{self.rows}x{4 * self.quads} by {self.down}x{self.across}x{self.slices}"
+        return f"{shape}, {self.stages}x{self.depth} deep, {self.registers} registers{', flipped' * self.flipped}"
 
 
-SHAPES = [
-    (8, 2, 16, 16),
-    (8, 2, 16, 8),
-    (8, 2, 8, 16),
-    (8, 2, 8, 8),
-    (8, 2, 32, 4),
-    (8, 2, 16, 4),
-    (8, 1, 16, 8),
-    (8, 1, 32, 4),
-    (8, 1, 8, 16),
-    (8, 1, 8, 8),
-    (8, 1, 4, 8),
-    (4, 2, 8, 8),
-    (4, 2, 8, 4),
-    (4, 1, 16, 16),
-    (4, 1, 16, 8),
-    (4, 1, 8, 8),
-    (4, 1, 4, 8),
-    (4, 1, 8, 4),
-    (4, 1, 4, 4),
-    (2, 1, 8, 8),
-    (2, 1, 8, 4),
-    (2, 1, 4, 4),
-    (1, 1, 4, 4),
-    (4, 1, 1, 1),
-]
+# The winners among several thousand on an H100: for products that fill the device many times, and for the rest.
+LARGE = (
+    Tile(8, 2, 8, 16, depth=16, stages=1, registers=168, flipped=True),
+    Tile(8, 2, 8, 8, depth=8, registers=128, flipped=True),
+    Tile(8, 1, 16, 8, depth=16, stages=1, registers=128, flipped=True),
+    Tile(8, 1, 32, 4, depth=16, stages=1, registers=128, flipped=True),
+    Tile(4, 1, 8, 8, depth=16, stages=1, registers=96, flipped=True),
+)
+SMALL = (
+    Tile(8, 2, 8, 8, flipped=True),
+    Tile(8, 1, 8, 8, flipped=True),
+    *(Tile(rows, 1, down, 8) for rows in (7, 4) for down in (4, 8)),
+    Tile(4, 1, 4, 16),
+    Tile(4, 1, 4, 4),
+    Tile(2, 1, 32, 4),
+    Tile(2, 1, 4, 8),
+    Tile(1, 1, 4, 8),
+    Tile(1, 1, 4, 4),
+)
+LARGE_MMA = (
+    Tile(4, 4, 32, 8, depth=16, registers=128),
+    Tile(4, 4, 16, 8, depth=16, registers=168),
+    Tile(4, 2, 16, 8, stages=1, registers=168),
+    Tile(4, 2, 32, 4, stages=1, registers=168),
+    Tile(4, 1, 32, 4, depth=16, registers=168),
+)
+SMALL_MMA = tuple(
+    Tile(*shape)
+    for shape in ((4, 2, 16, 8), (4, 2, 8, 8), (2, 2, 16, 8), (2, 2, 8, 16), (2, 2, 8, 8), (2, 2, 16, 4), (2, 1, 8, 4))
+)
+# One item to a work group suits a CPU, and is the last resort anywhere.
+ALONE = (Tile(4, 2, 1, 1, depth=8, stages=1), Tile(4, 4, 1, 1, depth=8, stages=1), Tile(8, 2, 1, 1, depth=8, stages=1))
 
 
 def plan_depth(device: Device, image: Product) -> tuple[int, int]:
-    """How many runs a layer's sums are cut into, and their length: enough that one image can fill the device."""
-    items = ceil_div(image.rows, 4) * image.quads * image.groups
-    runs = 1
-    while device.is_gpu and runs < 8 and items * runs < 160 * device.units and image.words >= 64 * runs:
-        runs *= 2
-    run = ceil_div(image.words, runs)
-    step = next(step for step in (32, 16, 8) if step == 8 or round_up(run, step) <= 1.1 * run)
-    return runs, round_up(run, step)
+    """How many runs a layer's sums are cut into, and their length: enough that one image keeps the device busy."""
+    share = image.rows * image.quads * image.groups / device.units
+    wanted = next(runs for least, runs in ((600, 1), (300, 2), (60, 4), (4, 8), (0, 16)) if share >= least)
+    most = device.max_group // (32 if image.mma else 16) if device.is_gpu and image.words >= 128 else 1
+    run = round_up(ceil_div(image.words, max(min(wanted, most), 1)), MAX_DEPTH)
+    return ceil_div(image.words, run), run
 
 
-def rank_tiles(device: Device, product: Product, runs: int, longest_run: int) -> list[Tile]:
-    if not device.is_gpu:
-        return [Tile(4, 2, 1, 1, 8, 1, 1)]
-    tiles = [Tile(*shape, *rest) for shape in SHAPES for rest in combinations((8, 16, 32), {1, runs}, (1, 2))]
-    tiles = [
-        t
-        for t in tiles
-        if t.items <= device.max_group
-        and t.local_bytes(product.mma) <= device.local_bytes - 64
-        and product.words // runs % t.depth == 0
-        and (not product.mma or (t.down % 8 == 0 and t.across % 4 == 0 and t.rows % 2 == 0))
-    ]
-    return sorted(tiles, key=lambda tile: _cost(device, product, tile))
+def rank_tiles(device: Device, product: Product, runs: int, run: int, longest_run: int) -> Iterator[Tile]:
+    """Those that the device can run, the likeliest to be fastest first."""
+    if device.is_gpu:
+        large, small = (LARGE_MMA, SMALL_MMA) if product.mma else (LARGE, SMALL)
+        if longest_run < product.words:  # a total beside each sum needs twice the registers, so the largest is out
+            large = tuple(tile._replace(depth=max(tile.depth, 16), registers=255) for tile in large[1:])
+        sliced = tuple(tile._replace(slices=runs) for tile in small)
+        fills = product.rows * product.quads * product.groups >= 2048 * device.units and not product.after_depthwise
+
+        def ranked(tiles: tuple[Tile, ...]) -> list[Tile]:
+            fitted = filter(None, (next(_variants(device, product, tile), None) for tile in tiles))
+            return sorted(
+                fitted, key=lambda t: (4 * t.rows * t.quads > device.max_sums, _cost(device, product, run, t))
+            )
+
+        likely = ranked(large) + ranked(small + sliced) if fills else ranked(small + sliced) + ranked(large)
+        yield from dict.fromkeys([*likely, *(x for tile in likely for x in _variants(device, product, tile))])
+    if not product.mma:
+        yield from ALONE
 
 
-def _cost(device: Device, product: Product, tile: Tile) -> float:
-    waves = ceil_div(tile.count(product), device.units)
-    steps = product.words / tile.slices / tile.depth
-    team = tile.down * tile.across
-    loads = tile.depth * (tile.rows * tile.down / 4 + tile.quads * tile.across) / team
-    work = (
-        tile.depth * (4 * tile.rows * tile.quads / (4 if product.mma else 1) + 6 * (tile.rows / 4 + tile.quads))
-        + 20 * loads
-        + 30
-        + 10 * (tile.stages == 1)
-        + 1000 * (loads > 8)
-    )
-    return steps * (work * max(1, waves * ceil_div(tile.items, 32) / 4) + 400)
+def _variants(device: Device, product: Product, tile: Tile) -> Iterator[Tile]:
+    """`tile` and its shallower forms, as far as the device and the product allow them."""
+    most_left = (2 if product.mma else 4) if product.after_depthwise else 16  # each of those is a whole convolution
+    for depth in (32, 16, 8):
+        for stages in range(tile.stages, 0, -1):
+            variant = tile._replace(depth=depth, stages=stages)
+            left, right = variant.turns
+            wanted = depth == 8 or (depth <= tile.depth and depth < 2 * product.words and left <= most_left)
+            fits = variant.items <= device.max_group and variant.local_bytes(product) < device.local_bytes
+            if wanted and fits and (depth == 8 or left + right <= 16):
+                yield variant
+
+
+def _cost(device: Device, product: Product, run: int, tile: Tile) -> float:
+    """Proportional to time. The weights were fitted to timings of ResNeXt50's, MobileNet's and YOLOv3's layers."""
+    (left, right), steps, sums = tile.turns, tile.steps(product, run), tile.rows * tile.quads
+    multiply, read = (0.1, 4) if product.mma else (4, 16)
+    gather = 620 * (1 + product.mma) * left if product.after_depthwise else 0
+    step = tile.depth * (multiply * sums + read * (tile.rows / 4 + tile.quads)) + 135 * (left + right) + gather
+    work = steps * step + 155 * sums
+
+    # A compute unit runs four warps of 32 items at once, and hides waits among the groups that fit in its registers.
+    groups, warps = ceil_div(tile.count(product), device.units), ceil_div(tile.items, 32)
+    registers = min(tile.registers, 4 * (sums + left + right) + (100 if product.after_depthwise else 48))
+    rounds = ceil_div(groups, max(1, 2048 // (registers * warps)))
+    return math.hypot(groups * warps / 4 * work, rounds * (work + 830 * steps))

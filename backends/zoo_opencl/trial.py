@@ -36,7 +36,7 @@ class Trial:
             assert isinstance(y, Memory)
             answer = np.full(self.batch * y.nbytes, 0xFF, np.uint8)  # NaN, where a float is left unwritten
             cl.enqueue_copy(self.device.queue, self._buffers[y], answer)
-            enqueue(self.device.queue, commands)
+            enqueue(self.device, commands)
             cl.enqueue_copy(self.device.queue, answer, self._buffers[y])
         except cl.RuntimeError:  # a driver may fail to build or start a large tile
             return math.inf

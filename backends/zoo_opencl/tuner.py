@@ -66,7 +66,7 @@ class Tuner:
         default = next(iter(stage(batch)))
         if not default.label:
             return stage(batch)
-        key = digest((default.kernel, default.items, default.values.without_scales()))
+        key = digest((default.kernel, default.items, default.values.fixed, default.values.traits))
         if self._needs_tuning(key):
             trial = Trial(self.device, batch)
             launches = islice(stage(batch), MODES[self.mode])

@@ -8,7 +8,7 @@ import numpy as np
 from zoo.backend import Group
 from zoo.graph import TensorType, ops
 from zoo_opencl.filters import Filter
-from zoo_opencl.gemm import gemm
+from zoo_opencl.gemm import Gemm
 from zoo_opencl.launch import Launch, Stage, Values, ceil_div, flat
 from zoo_opencl.task import Operand, Task
 
@@ -42,14 +42,14 @@ def winograd(task: Task, layer: Filter) -> list[Stage]:
     last = layer.describe() | products.describe("products", outputs % 4 == 0) | task.epilogue(outputs % 4 == 0)
 
     def before(batch: int) -> Iterator[Launch]:
-        values = first | Values(sizes={"channels": inputs})
+        values = first | Values(traits={"channels": inputs})
         return flat(device, "winograd_input", first_places, values, batch * count * ceil_div(inputs, 4))
 
     def after(batch: int) -> Iterator[Launch]:
-        values = last | Values(sizes={"channels": outputs})
+        values = last | Values(traits={"channels": outputs})
         return flat(device, "winograd_output", last_places, values, batch * count * ceil_div(outputs, 4))
 
-    return [before, gemm(device, middle, spread, plain.results, plain.epilogue(outputs % 4 == 0), mma=False), after]
+    return [before, Gemm(device, middle, spread, plain.results, plain.epilogue(outputs % 4 == 0), mma=False), after]
 
 
 def _transform(weights: np.ndarray) -> np.ndarray:

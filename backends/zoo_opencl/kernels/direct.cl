@@ -1,18 +1,18 @@
 // Convolution straight from the caches, for layers with few inputs to each output: depthwise, narrow groups, first
 // layers. A work item makes ROWS x COLUMNS pixels of one quad of channels, and reads each input of theirs once.
-// DEPTHWISE quads span four groups; others lie within one, whose inputs are taken IN_LANES at a time.
+// Blocks divide the map exactly. DEPTHWISE quads span four groups; others lie within one, whose inputs are
+// taken IN_LANES at a time.
 
-kernel void direct(Source input, global const float4 *restrict weights, Source channels, Source residual, Target y,
-                   const Layer layer) {
+kernel void direct(Source input, Source weights, Source residual, Target y, const Layer layer) {
     uint index = get_global_id(0);
     if (index >= ITEMS) return;
     const Tensor x = TENSOR(input, X);
     const int group_quads = (OUTPUTS + 3) / 4, quads = GROUPS * group_quads, quad = take(&index, quads);
-    const int first_column = take(&index, (OUT_WIDTH + COLUMNS - 1) / COLUMNS) * COLUMNS;
-    const int first_row = take(&index, (OUT_HEIGHT + ROWS - 1) / ROWS) * ROWS, image = index;
+    const int first_column = take(&index, OUT_WIDTH / COLUMNS) * COLUMNS;
+    const int first_row = take(&index, OUT_HEIGHT / ROWS) * ROWS, image = index;
     const int group = DEPTHWISE ? 0 : (uint)quad / group_quads, channel = 4 * (quad - group * group_quads);
     const int top = first_row * STRIDE_Y - TOP, left = first_column * STRIDE_X - LEFT;
-    const Channels constants = read_channels(layer, channels, quad);
+    const Channels constants = read_channels(layer, weights + CHANNELS_AT, quad);
 
     float4 sums[ROWS][COLUMNS];
     Total totals[ROWS][COLUMNS];
@@ -29,7 +29,7 @@ kernel void direct(Source input, global const float4 *restrict weights, Source c
             LOOP(r, ROWS) LOOP(c, COLUMNS) {
                 const int dy = down - r * STRIDE_Y, dx = right - c * STRIDE_X, ky = dy / DILATION_Y, kx = dx / DILATION_X;
                 if (dy < 0 || dx < 0 || dy % DILATION_Y || dx % DILATION_X || ky >= KERNEL_HEIGHT || kx >= KERNEL_WIDTH) continue;
-                global const float4 *tap = weights + (ky * KERNEL_WIDTH + kx) * IN_LANES * quads;
+                global const float4 *tap = (global const float4 *)weights + (ky * KERNEL_WIDTH + kx) * IN_LANES * quads;
                 sums[r][c] = multiply_add(DEPTHWISE ? v : v.xxxx, tap[0], sums[r][c]);
                 if (IN_LANES > 1) sums[r][c] = multiply_add(v.y, tap[quads], sums[r][c]);
                 if (IN_LANES > 2) sums[r][c] = multiply_add(v.z, tap[2 * quads], sums[r][c]);
@@ -41,10 +41,9 @@ kernel void direct(Source input, global const float4 *restrict weights, Source c
     }
 
     LOOP(r, ROWS) LOOP(c, COLUMNS) {
-        if (first_row + r >= OUT_HEIGHT || first_column + c >= OUT_WIDTH) continue;
         const int pixel = (image * OUT_HEIGHT + first_row + r) * OUT_WIDTH + first_column + c;
         const int at = (pixel * GROUPS + group) * OUTPUTS + channel, lanes = OUTPUTS - channel;
-        const float4 result = result_of(layer, MANY_RUNS ? totals[r][c] : total_of(layer, sums[r][c]), constants);
+        const float4 result = result_of(layer, MANY_RUNS ? totals[r][c] : total_of(layer, sums[r][c]), constants, NUMBER(SUM));
         finish(layer, y, at, lanes, result, read_residual(layer, residual, at, lanes));
     }
 }

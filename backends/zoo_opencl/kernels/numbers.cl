@@ -12,7 +12,7 @@
 // What takes one instruction on a recent NVIDIA card, and a few anywhere else.
 #if PTX
 #define INSTRUCTION(name, code) \
-    INLINE float name##_lane(float a, float b) { float c; asm(code " %0, %1, %2;" : "=f"(c) : "f"(a), "f"(b)); return c; } \
+    INLINE float name##_lane(float a, float b) { float c; __asm__(code " %0, %1, %2;" : "=f"(c) : "f"(a), "f"(b)); return c; } \
     INLINE float4 name(float4 a, float4 b) { \
         return (float4)(name##_lane(a.x, b.x), name##_lane(a.y, b.y), name##_lane(a.z, b.z), name##_lane(a.w, b.w)); \
     }
@@ -24,7 +24,7 @@ INLINE float4 multiply_add(float4 a, float4 b, float4 c) { return fma(a, b, c); 
 
 INLINE float4 widen(uint2 halves) {
     float a, b, c, d;
-    asm("{.reg .b16 a, b, c, d; mov.b32 {a, b}, %4; mov.b32 {c, d}, %5;"
+    __asm__("{.reg .b16 a, b, c, d; mov.b32 {a, b}, %4; mov.b32 {c, d}, %5;"
         "cvt.f32.f16 %0, a; cvt.f32.f16 %1, b; cvt.f32.f16 %2, c; cvt.f32.f16 %3, d;}"
         : "=f"(a), "=f"(b), "=f"(c), "=f"(d) : "r"(halves.x), "r"(halves.y));
     return (float4)(a, b, c, d);
@@ -33,7 +33,7 @@ INLINE float4 widen(uint2 halves) {
 #define NARROW(name, code) \
     INLINE uint2 name(float4 v) { \
         uint low, high; \
-        asm(code " %0, %3, %2;" code " %1, %5, %4;" : "=r"(low), "=r"(high) : "f"(v.x), "f"(v.y), "f"(v.z), "f"(v.w)); \
+        __asm__(code " %0, %3, %2;" code " %1, %5, %4;" : "=r"(low), "=r"(high) : "f"(v.x), "f"(v.y), "f"(v.z), "f"(v.w)); \
         return (uint2)(low, high); \
     }
 NARROW(to_halves, "cvt.rn.f16x2.f32")

@@ -1,0 +1,84 @@
+// How gemm.cl's tiles lie in local memory, and how they are multiplied.
+//
+// A work item holds ROWS x QUADS quads of sums, and a team of DOWN x ACROSS items shares a tile. Depth is counted in
+// 32-bit words, and moves in units of four. Pitches are padded, to spread neighbours over the memory banks.
+
+#define TEAM (DOWN * ACROSS)
+#define TILE_ROWS (DOWN * ROWS)
+#define TILE_QUADS (ACROSS * QUADS)
+#define UNITS (DEPTH / 4)
+#define RIGHT_PITCH (TILE_QUADS + 2 * MATRIX_UNIT)
+#define BAND (MATRIX_UNIT ? 4 : ACROSS < 8 ? ACROSS : 8)  // neighbouring items side by side, which share what they read
+
+#if FLIPPED
+// The left tile is transposed, so that one read gives four rows. That frees registers, and costs more to write.
+#define LEFT_PITCH (TILE_ROWS / 4 + 1)
+#define LEFT_SIZE (DEPTH * LEFT_PITCH)
+#define ROW_OF(i, down) (((i) / 4 * DOWN + (down)) * 4 + (i) % 4)
+
+INLINE void put_left(local uint4 *left, int row, int unit, uint4 words) {
+    local uint *to = (local uint *)(left + 4 * unit * LEFT_PITCH) + row;
+    to[0] = words.x, to[4 * LEFT_PITCH] = words.y, to[8 * LEFT_PITCH] = words.z, to[12 * LEFT_PITCH] = words.w;
+}
+#else
+#define LEFT_PITCH (UNITS + 1)
+#define LEFT_SIZE (TILE_ROWS * LEFT_PITCH)
+#define ROW_OF(i, down) ((i) * DOWN + (down))
+
+INLINE void put_left(local uint4 *left, int row, int unit, uint4 words) { left[row * LEFT_PITCH + unit] = words; }
+#endif
+
+#if !MATRIX_UNIT
+// A word is one float.
+INLINE Bits read_unit(Layer layer, Tensor x, int at, int lanes) { return read_bits(x, at, lanes); }
+INLINE uint4 words_of(Tensor t, Bits bits) { return as_uint4(steps_of(t, bits)); }
+INLINE Total run_total(Layer layer, float4 sums) { return total_of(layer, sums); }
+
+INLINE void multiply(Layer layer, local const uint4 *left, local const uint4 *right, int down, int across,
+                     float4 sums[ROWS][QUADS]) {
+    float4 a[ROWS], b[QUADS];  // each a[i].x is row i's value at this depth
+    LOOP(k, DEPTH) {
+        LOOP(j, QUADS) b[j] = as_float4(right[k * RIGHT_PITCH + j * ACROSS + across]);
+        LOOP(i, ROWS) {
+            if (FLIPPED) a[i] = i % 4 ? a[i - 1].yzwx : as_float4(left[k * LEFT_PITCH + i / 4 * DOWN + down]);
+            else a[i] = k % 4 ? a[i].yzwx : as_float4(left[ROW_OF(i, down) * LEFT_PITCH + k / 4]);
+            LOOP(j, QUADS) sums[i][j] = multiply_add(a[i].x, b[j], sums[i][j]);
+        }
+    }
+}
+#else
+// A word is two or four numbers as they are stored, and for u8 the sums are the bits of an int32.
+INLINE Bits read_unit(Layer layer, Tensor x, int at, int lanes) { return ((global const uint4 *)x.bytes)[(uint)at / UNIT]; }
+INLINE uint4 words_of(Tensor t, Bits bits) { return bits; }
+INLINE Total run_total(Layer layer, float4 sums) { return as_uint4(sums); }
+
+// 32 neighbouring items multiply 16 rows by 8 columns, 8 words deep. Each gets two columns of two rows.
+#define MMA(code, constraint, type, lane0, lane1, b) { \
+    type c0 = as_##type(upper->lane0), c1 = as_##type(upper->lane1), c2 = as_##type(lower->lane0), c3 = as_##type(lower->lane1); \
+    __asm__ volatile("mma.sync.aligned." code " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+        : constraint(c0), constraint(c1), constraint(c2), constraint(c3) \
+        : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y)); \
+    upper->lane0 = as_float(c0), upper->lane1 = as_float(c1), lower->lane0 = as_float(c2), lower->lane1 = as_float(c3); }
+#define MMA_QUAD(code, constraint, type) { MMA(code, constraint, type, x, z, b.xz) MMA(code, constraint, type, y, w, b.yw) }
+
+INLINE void multiply_fragments(Layer layer, uint4 a, uint4 b, float4 *upper, float4 *lower) {
+    if (SUM_TYPE == F16) MMA_QUAD("m16n8k16.row.col.f32.f16.f16.f32", "+f", float)
+    if (SUM_TYPE == BF16) MMA_QUAD("m16n8k16.row.col.f32.bf16.bf16.f32", "+f", float)
+    if (SUM_TYPE == U8) MMA_QUAD("m16n8k32.row.col.s32.u8.s8.s32", "+r", int)
+}
+
+INLINE void multiply(Layer layer, local const uint4 *left, local const uint4 *right, int down, int across,
+                     float4 sums[ROWS][QUADS]) {
+    local const uint *a = (local const uint *)(left + down * LEFT_PITCH) + across % 4;
+    local const uint2 *b = (local const uint2 *)(right + across % 4 * RIGHT_PITCH + across / 4 * 4) + down % 8;
+    LOOP(k, DEPTH / 8) {
+        uint4 columns[QUADS];
+        LOOP(j, QUADS) columns[j] = (uint4)(b[2 * (8 * k * RIGHT_PITCH + j * ACROSS)], b[2 * ((8 * k + 4) * RIGHT_PITCH + j * ACROSS)]);
+        LOOP(i, ROWS / 2) {
+            local const uint *upper = a + 8 * i * DOWN * LEFT_PITCH + 8 * k, *lower = upper + 4 * DOWN * LEFT_PITCH;
+            const uint4 rows = (uint4)(upper[0], lower[0], upper[4], lower[4]);
+            LOOP(j, QUADS) multiply_fragments(layer, rows, columns[j], &sums[2 * i][j], &sums[2 * i + 1][j]);
+        }
+    }
+}
+#endif

@@ -1,0 +1,56 @@
+"""Runs a depthwise layer inside the 1x1 convolution after it, at batch sizes where launches cost more than work."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from itertools import pairwise
+
+from zoo.graph import Graph
+from zoo_opencl.filters import Filter, window
+from zoo_opencl.gemm import Gemm
+from zoo_opencl.launch import Launch, Stage, Values
+from zoo_opencl.task import Task, activation, number
+
+SMALL_MAP = 4096  # values for each compute unit
+
+
+def join_separable(region: Graph, tasks: Sequence[Task], stages: list[Sequence[Stage]]) -> None:
+    """Replaces the `stages` of each pair of tasks that can be joined."""
+    for index, (first, second) in enumerate(pairwise(tasks)):
+        match stages[index], stages[index + 1]:
+            case [depthwise], [Gemm() as pointwise] if _can_join(region, first, second):
+                stages[index : index + 2] = ([stage] for stage in _join(first, depthwise, pointwise))
+
+
+def _can_join(region: Graph, first: Task, second: Task) -> bool:
+    if not (first.device.is_gpu and first.node.is_depthwise and region.only_reader(first.group.output) is second.node):
+        return False
+    depthwise, pointwise = Filter.of(first.node), Filter.of(second.node)
+    simple = depthwise.is_depthwise and depthwise.taps <= 25 and depthwise.op.dilation == (1, 1) and not first.group.add
+    whole = pointwise.is_pointwise and pointwise.op.groups == 1 and pointwise.inputs % 4 == 0
+    return simple and whole and first.x.stored == first.node.dtype
+
+
+def _join(first: Task, depthwise: Stage, pointwise: Gemm) -> tuple[Stage, Stage]:
+    layer, alone = Filter.of(first.node), next(iter(depthwise(1)))
+    places = {**pointwise.places, "x": first.x.place, "taps": alone.places["w"]}
+    curves = alone.values.fixed["curves"] or pointwise.values.fixed["curves"]
+    amplifies = alone.values.traits["amplifies"] or pointwise.values.traits["amplifies"]
+    values = (
+        window(layer.x, layer.y, layer.kernel, layer.op.stride, layer.op.padding)
+        | first.x.describe("x", True)
+        | activation("first", first.group.before)
+        | number("first", layer.y)
+        | number("middle", first.y.type)
+        | Values({"curves": curves}, {"pointwise": False, "amplifies": amplifies})
+    )
+    largest_batch = SMALL_MAP * first.device.units // layer.y.size
+
+    def before(batch: int) -> Iterable[Launch]:
+        return depthwise(batch) if batch > largest_batch else ()
+
+    def after(batch: int) -> Iterable[Launch]:
+        if batch > largest_batch:
+            return pointwise(batch)
+        return (replace(x, places=places, values=x.values | values) for x in pointwise(batch, after_depthwise=True))
+
+    return before, after
