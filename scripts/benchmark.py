@@ -12,6 +12,7 @@ runs on seeded random ones and is marked so. Install the peers with: pip install
 """
 
 import os
+import signal
 import sys
 from importlib.util import find_spec
 from itertools import product
@@ -77,6 +78,7 @@ def main(
     **conditions: Any,
 ) -> None:
     os.environ.update(ORT_DISABLE_TELEMETRY="1", ZOO_OFFLINE="1")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # or frozen workers would outlive this process
     if find_spec("openvino_telemetry"):
         raise click.ClickException("OpenVINO would report its use. First run: pip uninstall openvino-telemetry")
     files = sorted(str(path) for path in photos.iterdir() if path.suffix.lower() in (".jpg", ".jpeg")) if photos else []

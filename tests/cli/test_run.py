@@ -105,6 +105,7 @@ def test_names_from_files_stay_text(cli):
         (f"run tiny {PHOTO} --threads=-1", 2, "--threads"),
         (f"run tiny {PHOTO} --size big", 2, "WIDTHxHEIGHT"),
         (f"run tiny {PHOTO} --ray auto", 2, "--ray has no effect"),
+        ("run tiny photos --output rows.jsonl --ray local --ray-cpus 2", 1, "a running cluster"),
         (f"run tiny {PHOTO} --validation-range 1", 2, "--validation-range has no effect"),
         (f"run tiny {PHOTO} --output rows.jsonl", 2, "one folder"),
         (f"run tiny {PHOTO} --save out.png", 1, "no boxes"),
