@@ -8,6 +8,7 @@ import os
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
+import logging
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -48,6 +49,7 @@ def onnxruntime_int8(path: Path, calibration: np.ndarray) -> Run:
     name, quantized = onnx.load(path).graph.input[0].name, path.with_stem("int8")
     feeds = ({name: channels_first(x[None])} for x in calibration)
     reader = SimpleNamespace(get_next=lambda: next(feeds, None))
+    logging.getLogger().setLevel(logging.ERROR)
     quantize_static(path, quantized, reader, per_channel=True, activation_type=QuantType.QUInt8)
     session = onnxruntime.InferenceSession(quantized, providers=["CPUExecutionProvider"])
     return lambda x: session.run(None, {name: channels_first(x)})[0]

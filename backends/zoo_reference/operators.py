@@ -129,7 +129,8 @@ def _slice(op: ops.Slice, x: Array) -> Array:
 
 @evaluate.register
 def _concat(op: ops.Concat, *inputs: Array) -> Array:
-    return np.concatenate(inputs, op.axis)
+    batch = max(map(len, inputs))  # a constant has none of its own
+    return np.concatenate([np.broadcast_to(x, (batch, *x.shape[1:])) for x in inputs], op.axis)
 
 
 @evaluate.register

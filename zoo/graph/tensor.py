@@ -26,11 +26,15 @@ class Tensor:
     __array_ufunc__ = None  # makes `array * tensor` our multiplication
 
     def __post_init__(self) -> None:
+        whole = all(isinstance(size, int | np.integer) for size in self.shape)
+        require(whole, f"Layer {self.name!r} needs a whole number for each size, not {self.shape}.")
         require(min(self.shape, default=1) > 0, f"Layer {self.name!r} would have the empty shape {self.shape}.")
         limits.enforce(f"Layer {self.name!r}", self.type.nbytes, limits.TENSOR_BYTES, "bytes")
         integer = self.dtype in (DType.U8, DType.I8, DType.I32)
         require(integer == bool(self.type.quantization), f"Layer {self.name!r}: integers, and only they, need a scale.")
         batched = isinstance(self.op, ops.Input) or any(source.batched for source in self.inputs)
+        per_channel = self.type.quantization and isinstance(self.type.quantization.scale, tuple)
+        require(not (batched and per_channel), f"Layer {self.name!r} takes one scale: only weights have one a channel.")
         object.__setattr__(self, "batched", batched)
 
     @property

@@ -36,8 +36,8 @@ class Quantization:
         scales = np.asarray(self.scale, np.float32)
         if not (np.isfinite(scales) & (scales > 0)).all():
             raise Error(f"A quantization scale must be positive and finite, not {self.scale}.")
-        if not 0 <= self.offset <= 255:
-            raise Error(f"A quantization offset must be from 0 to 255, not {self.offset}.")
+        if self.offset not in range(256):
+            raise Error(f"A quantization offset must be a whole number from 0 to 255, not {self.offset}.")
         plain = np.asarray(self.scale, float).tolist()  # an array would make the type unhashable
         object.__setattr__(self, "scale", tuple(plain) if scales.ndim else plain)
 
