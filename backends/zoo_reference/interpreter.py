@@ -54,7 +54,7 @@ def _compute(node: Tensor, stored: list[np.ndarray]) -> np.ndarray:
         return requantize(sums, *fixed_point(types[0], types[1], node.type), node.type.quantization.offset)
     if types[0].quantization and isinstance(node.op, ops.Pool | ops.Reduce):
         steps = evaluate(node.op, _steps(stored[0], node.inputs[0]).astype(np.float32))
-        return encode(steps * np.float32(types[0].quantization.scale), node.type)
+        return encode(steps * np.asarray(types[0].quantization.scale, np.float32), node.type)
     return encode(evaluate(node.op, *map(decode, stored, types)), node.type)
 
 

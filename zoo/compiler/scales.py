@@ -88,7 +88,7 @@ def symmetric_weights(weights: Tensor, bias: Tensor, x: Quantization) -> TensorT
     """int8, with a scale for each output. A channel whose weights are all but zero is scaled so that its bias fits."""
     rows = weights.read().reshape(weights.shape[0], -1)
     peaks = np.maximum(rows.max(axis=1), -rows.min(axis=1))
-    scales = np.maximum(peaks / 127, np.abs(bias.read()) / np.float32(x.scale) / _LARGEST_BIAS)
+    scales = np.maximum(peaks / 127, np.abs(bias.read()) / np.asarray(x.scale, np.float32) / _LARGEST_BIAS)
     return TensorType(weights.shape, DType.I8, Quantization(np.maximum(scales, _SMALLEST_SCALE).tolist()))
 
 

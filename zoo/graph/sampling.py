@@ -1,10 +1,12 @@
 """Which source pixels a resize reads, so that every backend need only gather and weigh them."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from zoo.graph.ops import Resize
 
-_ROUNDINGS = {
+_ROUNDINGS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "round_prefer_floor": lambda position: np.ceil(position - 0.5),
     "round_prefer_ceil": lambda position: np.floor(position + 0.5),
     "floor": np.floor,

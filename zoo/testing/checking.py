@@ -37,7 +37,8 @@ def check_case(
         return replace(node, inputs=inputs, hints=replace(node.hints, target="reference")) if node in declined else None
 
     split, inputs = graph.rewrite(to_reference), case.inputs(graph)
-    problems, methods = [], []
+    problems: list[str] = []
+    methods = []
     try:
         with closing(compiled(split, name, settings)) as program:
             methods = [step.method for step in program.plan.steps if program.plan.backend_of(step) == name]

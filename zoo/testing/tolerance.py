@@ -25,7 +25,7 @@ class Tolerance:
     def allowed(self, want: np.ndarray, type: TensorType, winograd: bool) -> np.ndarray | float:
         """For each of the real values `want`, which for 16 bits are those before the last rounding."""
         if type.quantization:
-            return (self.steps + 0.5) * float(np.float32(type.quantization.scale))
+            return (self.steps + 0.5) * np.asarray(type.quantization.scale)
         if self.exact:
             return 0.0
         finite = want[np.isfinite(want)].astype(np.float64)

@@ -28,7 +28,7 @@ def border(padding: Border) -> ops.Padding:
     """One number for all sides, (before, after) for both axes, or ((top, bottom), (left, right))."""
     match padding:
         case int() | np.integer() | (Integral(), Integral()):
-            return pair(padding), pair(padding)  # type: ignore[arg-type]
+            return pair(padding), pair(padding)
         case (rows, columns):
             return pair(rows), pair(columns)
     raise Error(f"Padding {padding!r} must be a number, (before, after) or ((top, bottom), (left, right)).")

@@ -21,7 +21,8 @@ def _ties(random: np.random.Generator, type: TensorType) -> np.ndarray:
 
 
 def conversions() -> Iterator[Case]:
-    for dtype, to in [(DType.BF16, DType.BF16), (DType.F16, DType.F16), (DType.U8, Quantization(1 / 16, 101))]:
+    for dtype in (DType.BF16, DType.F16, DType.U8):
+        to = Quantization(1 / 16, 101) if dtype == DType.U8 else dtype
         case = partial(Case, dtypes=(dtype,), typing="built")
         yield case("quantize-ties", partial(quantize, to=to), [(5, 7, 3)], _ties, quick=True)
         yield case("there-and-back", partial(_round_trip, to=to), [(3, 5, 19)], _ties, quick=True)

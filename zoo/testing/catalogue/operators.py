@@ -74,7 +74,7 @@ def reductions() -> Iterator[Case]:
 
 
 def unary() -> Iterator[Case]:
-    arguments = {
+    arguments: dict[str, list[tuple[float, ...]]] = {
         "clip": [(0, math.inf), (0, 6), (-1.5, 0.75), (-math.inf, 1)],
         "elu": [(1,), (0.3,)],
         "leaky_relu": [(0.1,), (1.5,)],
@@ -157,13 +157,14 @@ def copies() -> Iterator[Case]:
         ((10,), 1, range(9, 10)),
     ]:
         yield _op_case(f"slice-axis{axis}", ops.Slice(axis, span), shape, quick=shape[-1] == 37)
-    for axis, shapes in [
+    joins: list[tuple[int, list[Shape]]] = [
         (3, [(3, 4, 5), (3, 4, 19)]),
         (3, [(5, 5, 16), (5, 5, 64), (5, 5, 32), (5, 5, 16)]),
         (2, [(7, 2), (7, 2), (7, 1), (7, 80)]),
         (1, [(12, 7), (48, 7), (1, 7)]),
         (2, [(3, 1, 8), (3, 6, 8)]),
-    ]:
+    ]
+    for axis, shapes in joins:
         name = f"concat-axis{axis}-{'+'.join(str(shape[axis - 1]) for shape in shapes)}"
         yield Case(name, partial(_joined, axis=axis), shapes, quick=shapes[0] == (3, 4, 5))
     yield Case("concat-itself", lambda x: concat([x, x, x]), [(3, 4, 7)])
