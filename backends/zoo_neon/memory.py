@@ -1,6 +1,7 @@
 """Memory for kernels, and addresses in buffers that have yet to be placed."""
 
 import hashlib
+import math
 import mmap
 from contextlib import suppress
 from dataclasses import dataclass
@@ -24,6 +25,21 @@ def allocate(size: int) -> np.ndarray:
         pages.madvise(mmap.MADV_HUGEPAGE)
     raw = np.frombuffer(pages, np.uint8)
     return raw[-raw.ctypes.data % HUGE_PAGE :][:size]
+
+
+def padded_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """A new array that starts on a cache line and has slack behind it."""
+    raw = np.empty(math.prod(shape) * dtype.itemsize + 64 + SLACK, np.uint8)
+    return np.ndarray(shape, dtype, raw.data, -raw.ctypes.data % 64)
+
+
+def safe_to_overread(array: np.ndarray) -> np.ndarray:
+    """`array` if loads past its end stay within its last page, and otherwise a copy."""
+    if -(array.ctypes.data + array.nbytes) % mmap.PAGESIZE >= SLACK:
+        return array
+    copy = padded_empty(array.shape, array.dtype)
+    copy[...] = array
+    return copy
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +68,7 @@ class Place:
 
     start: Address | int
     pitch: int
+    by_columns: bool = False  # whether threads share out its channels, and not its rows
 
     @classmethod
     def local(cls, rows: range, pitch: int) -> "Place":
@@ -70,7 +87,7 @@ class Heap:
         self._kept: dict[bytes, int] = {}
 
     def zeros(self, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
-        size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+        size = math.prod(shape) * np.dtype(dtype).itemsize
         if size >= len(self._free):
             self._free = allocate(max(size, self.BLOCK))
             self._blocks.append(self._free)

@@ -1,6 +1,7 @@
 """Gives each tensor its place. Reshapes and slices stay where they are, and producers write straight into a concat."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from zoo.graph import Graph, Tensor, ops
 from zoo_neon.layers.base import Layer, pixels_of
@@ -14,15 +15,15 @@ def place_constants(layers: Sequence[Layer], heap: Heap) -> dict[Tensor, Place]:
 
 
 def place(region: Graph, layers: Sequence[Layer], batch: int) -> dict[Tensor, Place]:
-    stored = [*region.inputs, *(layer.output for layer in layers)]
     dense = {*region.inputs, *region.outputs, *(node.inputs[0] for node in region.nodes if _needs_dense_input(node))}
     # Each of these lies inside another tensor, so many bytes into its rows.
     inside: dict[Tensor, tuple[Tensor, int]] = {}
     for node in region.nodes:
         x, size = node.inputs[0], node.dtype.storage.itemsize
         along_rows = getattr(node.op, "axis", None) == len(node.shape) - 1
-        if isinstance(node.op, ops.Reshape) and _same_numbers(x, node):
-            inside[node] = x, 0
+        if isinstance(node.op, ops.Reshape):
+            if _same_numbers(x, node) and node not in region.outputs:  # each output is an array of its own
+                inside[node] = x, 0
         elif isinstance(node.op, ops.Slice) and along_rows and node.op.indices.step == 1:
             if node not in dense and _same_numbers(x, node):
                 inside[node] = x, node.op.indices.start * size
@@ -45,7 +46,13 @@ def place(region: Graph, layers: Sequence[Layer], batch: int) -> dict[Tensor, Pl
             places[x] = Place(Buffer(batch * pixels_of(x) * pitch).at(), pitch)
         return places[x]
 
-    return {x: find(x) for x in stored}
+    placed = {x: find(x) for x in region.inputs}
+    for layer in layers:
+        by_columns = layer.shares_columns(batch)
+        if by_columns is None:
+            by_columns = placed[layer.x].by_columns
+        placed[layer.output] = replace(find(layer.output), by_columns=by_columns)
+    return placed
 
 
 def roomy_pitch(x: Tensor) -> int:

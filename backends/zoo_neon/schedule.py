@@ -1,15 +1,18 @@
 """Turns kernel calls into the tables of integers that the driver walks."""
 
+import mmap
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import accumulate
+from itertools import accumulate, chain
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from zoo.backend import plan_arena
+from zoo.backend import Arena, plan_arena
 from zoo_neon import native
 from zoo_neon.kernels.contracts import LOCAL, SLACK, Job, Spec
 from zoo_neon.memory import Address, Buffer, allocate, round_up
+
+SPARE_BYTES = 1 << 26  # the most that the arena may grow for the sake of speed
 
 
 class Call(NamedTuple):
@@ -24,62 +27,71 @@ Stage = list[Task]  # run in any order, by any threads
 
 
 class Schedule:
-    """`inputs` are written before the first stage, and `outputs` are read after the last."""
+    """The buffers in `ends` are the caller's: `attach` an array to each before every run."""
 
-    def __init__(
-        self, stages: Sequence[Stage], threads: int, inputs: Iterable[Buffer], outputs: Iterable[Buffer]
-    ) -> None:
-        tasks = [task for stage in stages for task in stage]
-        calls = [call for task in tasks for call in task]
-        fields = {id(call.arguments): call.arguments for call in calls}  # many calls share their arguments
-        fields = {key: tuple(_flatten(arguments)) for key, arguments in fields.items()}
-        buffers = {key: [x.buffer for x in flat if isinstance(x, Address)] for key, flat in fields.items()}
+    def __init__(self, stages: Sequence[Stage], threads: int, ends: Sequence[Buffer]) -> None:
+        tasks = list(chain(*stages))
+        calls = list(chain(*tasks))
+        distinct = {id(call.arguments): call.arguments for call in calls}  # many calls share theirs
+        flat = {key: list(_flatten(arguments)) for key, arguments in distinct.items()}
+        fields = list(chain(*flat.values()))
+        buffers = {key: {x.buffer: None for x in some if isinstance(x, Address)} for key, some in flat.items()}
 
-        def touched(run: Iterable[Call]) -> list[Buffer]:
-            return [buffer for call in run for buffer in buffers[id(call.arguments)]]
+        def touched(run: Iterable[Call], local: bool) -> list[Buffer]:
+            return [x for call in run for x in buffers[id(call.arguments)] if x.local == local and x not in ends]
 
-        uses = [list(inputs), *(touched(call for task in stage for call in task) for stage in stages), list(outputs)]
-        shared = plan_arena({x: x.size for use in uses for x in use if not x.local}, uses)
-        local = plan_arena({x: x.size for use in uses for x in use if x.local}, [touched([call]) for call in calls])
-        local_bytes = round_up(local.size + SLACK, 4096)
-        self._offsets, self._arena = shared.offsets, allocate(round_up(shared.size, 4096) + threads * local_bytes)
-        start = self._arena.ctypes.data
-
-        named = (x for flat in fields.values() for x in flat if isinstance(x, Spec))
-        kernels = native.addresses([*(call.kernel for call in calls), *named])
+        shared = _plan_by_size([touched(chain(*stage), local=False) for stage in stages])
+        local_uses = [touched([call], local=True) for call in calls]
+        local = plan_arena({x: x.size for x in chain(*local_uses)}, local_uses)
+        shared_bytes, local_bytes = (round_up(arena.size + SLACK, mmap.PAGESIZE) for arena in (shared, local))
+        self._memory = [allocate(shared_bytes + threads * local_bytes)]
+        start = self._memory[0].ctypes.data
+        starts = {x: start + offset for x, offset in shared.offsets.items()} | dict.fromkeys(ends, 0)
+        starts |= {x: LOCAL + offset for x, offset in local.offsets.items()}
+        kernels = native.addresses([*(call.kernel for call in calls), *(x for x in fields if isinstance(x, Spec))])
 
         def resolve(x: int | Address | Spec) -> int:
-            if isinstance(x, Address):
-                return x.offset + (
-                    LOCAL + local.offsets[x.buffer] if x.buffer.local else start + shared.offsets[x.buffer]
-                )
-            return kernels[x] if isinstance(x, Spec) else x
+            return starts[x.buffer] + x.offset if isinstance(x, Address) else kernels[x] if isinstance(x, Spec) else x
 
-        self._tables: list[np.ndarray] = []
-        arguments = self._keep([resolve(x) for flat in fields.values() for x in flat])
-        where = dict(
-            zip(fields, accumulate((8 * len(flat) for flat in fields.values()), initial=arguments), strict=False)
-        )
-        rows = [(kernels[k], where[id(a)], r.start, r.stop, c.start, c.stop) for k, a, r, c in calls]
+        first_argument = self._keep([resolve(x) for x in fields])
+        self._arguments = self._memory[-1]
+        mentions = (np.flatnonzero([isinstance(x, Address) and x.buffer is end for x in fields]) for end in ends)
+        self._mentions = [(indices, self._arguments[indices]) for indices in mentions]
+        where = dict(zip(flat, accumulate((8 * len(x) for x in flat.values()), initial=first_argument), strict=False))
         counters = round_up(len(stages), 16)  # each thread's are in cache lines of their own
         job = Job(
             stages=self._keep([0, *accumulate(map(len, stages))]),
             tasks=self._keep([0, *accumulate(map(len, tasks))]),
-            calls=self._keep(rows),
+            calls=self._keep([(kernels[k], where[id(a)], r.start, r.stop, c.start, c.stop) for k, a, r, c in calls]),
             threads=threads,
             counters=round_up(self._keep([0] * (counters * (threads + 1) + 16)), 128),
             counters_pitch=8 * counters,
-            local=start + round_up(shared.size, 4096),
+            local=start + shared_bytes,
             local_bytes=local_bytes,
         )
         self.job = self._keep(job)
 
-    def bytes_of(self, buffer: Buffer) -> np.ndarray:
-        return self._arena[self._offsets[buffer] :][: buffer.size]
+    def attach(self, addresses: Iterable[int]) -> None:
+        for (indices, offsets), address in zip(self._mentions, addresses, strict=True):
+            self._arguments[indices] = offsets + address
 
     def _keep(self, integers: Sequence[Any]) -> int:
-        self._tables.append(np.array(integers, np.int64))
-        return self._tables[-1].ctypes.data
+        self._memory.append(np.array(integers, np.int64))
+        return self._memory[-1].ctypes.data
+
+
+def _plan_by_size(uses: Sequence[Sequence[Buffer]]) -> Arena[Buffer]:
+    """Only buffers of one size share memory. Threads split those alike, so each keeps writing lines that it owns."""
+    kinds: dict[int, dict[Buffer, int]] = {}
+    for buffer in chain(*uses):
+        kinds.setdefault(buffer.size, {})[buffer] = buffer.size
+    offsets, size = {}, 0
+    for sizes in kinds.values():
+        part = plan_arena(sizes, uses)
+        offsets |= {buffer: size + offset for buffer, offset in part.offsets.items()}
+        size += part.size
+    packed = plan_arena({buffer: buffer.size for buffer in offsets}, uses)
+    return Arena(offsets, size) if size <= packed.size + SPARE_BYTES else packed
 
 
 def _flatten(arguments: tuple[Any, ...]) -> Iterator[Any]:

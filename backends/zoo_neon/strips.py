@@ -1,5 +1,6 @@
 """Runs a chain of layers a strip of lines at a time, so that the maps between them never leave a core's own cache."""
 
+import math
 from collections import ChainMap
 from collections.abc import Sequence
 
@@ -13,8 +14,8 @@ from zoo_neon.schedule import Stage, Task
 
 STRIP_BYTES = VECTORS.cache_bytes // 2
 WEIGHT_BYTES = VECTORS.cache_bytes // 2
-WORTHWHILE_BYTES = VECTORS.cache_bytes // 2  # a smaller map stays in cache anyway
-MOST_REPEATED = 0.2  # neighbouring strips both compute the lines that their windows share
+LONGEST = 4
+CYCLES_PER_BYTE = 0.1  # to write a map out to the shared cache and read it back
 
 
 class Strips:
@@ -29,18 +30,22 @@ class Strips:
         return Step(nodes, self.layers[0].method, f"{self.layers[0].detail}, in strips with {later}")
 
     def stages(self, places: Places, batch: int) -> list[Stage]:
-        return [*self.layers[0].prelude(places, batch), [self._task(places, lines) for lines in self._strips(batch)]]
+        return [[self._task(places, lines) for lines in self._strips(batch)]]
 
-    def pays(self) -> bool:
-        """Whether there are strips enough, and little enough is computed twice."""
+    def gain(self) -> float:
+        """The cycles saved on memory, less those spent on lines that neighbouring strips both compute."""
         strips = self._strips(1)
-        shares = ([len(lines) / layer.output.shape[1] for layer, lines in self._bands(strip)] for strip in strips)
-        work = sum(layer.cycles * share for row in shares for layer, share in zip(self.layers, row, strict=True))
-        few_repeats = work <= (1 + MOST_REPEATED) * sum(layer.cycles for layer in self.layers)
-        return len(strips) >= self.threads and few_repeats and sum(x.weight_bytes for x in self.layers) <= WEIGHT_BYTES
+        if len(strips) < self.threads or sum(layer.weight_bytes for layer in self.layers) > WEIGHT_BYTES:
+            return -math.inf
+        bands = (band for strip in strips for band in self._bands(strip))
+        work = sum(layer.cycles * len(lines) / layer.output.shape[1] for layer, lines in bands)
+        return CYCLES_PER_BYTE * self._bytes_between() - work + sum(layer.cycles for layer in self.layers)
+
+    def _bytes_between(self) -> int:
+        return sum(layer.output.type.nbytes for layer in self.layers[:-1])
 
     def _strips(self, batch: int) -> list[range]:
-        count = -(-sum(layer.output.type.nbytes for layer in self.layers[:-1]) // STRIP_BYTES)
+        count = -(-self._bytes_between() // STRIP_BYTES)
         return split(range(batch * self.output.shape[1]), round_up(batch * count, self.threads))
 
     def _bands(self, lines: range) -> list[tuple[BandedLayer, range]]:
@@ -58,21 +63,21 @@ class Strips:
         return [call for layer, band in bands for call in layer.band(ChainMap(local, places), band)]  # type: ignore[arg-type]
 
 
-def chain(region: Graph, layers: Sequence[Layer]) -> list[Layer | Strips]:
-    """`layers`, with each run that gains by it joined into strips."""
-    runs: list[Layer | Strips] = []
+def join_into_strips(region: Graph, layers: Sequence[Layer]) -> list[Layer | Strips]:
+    """`layers`, with neighbours joined into strips in the way that gains most."""
+    best: list[tuple[float, list[Layer | Strips]]] = [(0, [])]  # for each beginning of `layers`
+    run: list[BandedLayer] = []
     for layer in layers:
-        earlier = (runs[-1].layers if isinstance(runs[-1], Strips) else runs[-1:]) if runs else []
-        if earlier and _feeds(region, earlier[-1], layer) and (longer := Strips([*earlier, layer])).pays():  # type: ignore[arg-type, list-item]
-            runs[-1] = longer
-        else:
-            runs.append(layer)
-    return runs
+        joins = bool(run) and region.only_reader(run[-1].output) is layer.node
+        run = [*run[1 - LONGEST :] * joins, layer] if isinstance(layer, BandedLayer) and _may_join(layer) else []
+        choices: list[tuple[float, list[Layer | Strips]]] = [(best[-1][0], [*best[-1][1], layer])]
+        for length in range(2, len(run) + 1):
+            strips, (gain, earlier) = Strips(run[-length:]), best[-length]
+            choices.append((gain + strips.gain(), [*earlier, strips]))
+        best.append(max(choices, key=lambda choice: choice[0]))
+    return best[-1][1]
 
 
-def _feeds(region: Graph, first: Layer, second: Layer) -> bool:
-    between = first.output
-    banded = all(isinstance(x, BandedLayer) and isinstance(x.node.op, ops.Conv | ops.Pool) for x in (first, second))
-    unhinted = first.node.method_hint is None and second.node.method_hint is None
-    private = region.only_reader(between) is second.node and between.type.nbytes > WORTHWHILE_BYTES
-    return banded and unhinted and private and getattr(second, "margins", None) is None
+def _may_join(layer: Layer) -> bool:
+    """A layer with a method hint stays a step of its own, so that the plan can show its method."""
+    return isinstance(layer.node.op, ops.Conv | ops.Pool) and layer.node.method_hint is None

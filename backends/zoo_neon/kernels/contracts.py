@@ -11,12 +11,14 @@ from typing import Any, NamedTuple
 from zoo.graph import DType
 from zoo_neon.kernels import cpu
 
-SLACK = 1024
+SLACK = 512
 LOCAL = 1 << 62  # added to an argument that is an offset in the running thread's own memory
 SKIP_WORDS = 64  # inputs per bit mask, and so rows of weights in the first-level cache at a time
 SKIP_VECTORS = 8
+ENTRY_BYTES = 16  # a block's bit mask, and its address
 
 Pointer = Any  # an `Address` while a schedule is laid out, and an integer in the kernel
+Reads = tuple[tuple[int, ...], ...]
 Matrix = tuple[tuple[float, ...], ...]
 
 
@@ -96,7 +98,11 @@ class Source(NamedTuple):
 
 @dataclass(frozen=True)
 class Gemm(Spec):
-    """Columns are panels of weights, each (taps, words, vectors * lanes)."""
+    """Columns are panels of weights, each (taps, words, slides, vectors * lanes).
+
+    Rows are pixels, unless there are `reads`. Then a row is a tile of neighbours and a tap is a line of their windows,
+    along which they slide: `reads[pixel][slide]` is one of the line's sources, each of which is loaded once.
+    """
 
     dtype: DType
     finish: Finish
@@ -104,7 +110,9 @@ class Gemm(Spec):
     vectors: int
     odd: bool = False  # a tap's last bf16 word is half outside it
     row_sums: bool = False  # the weights have an offset
-    scatters: bool = False  # rows are stored where `targets` says
+    scatters: bool = False  # pixels are stored where `targets` says
+    reads: Reads = ()
+    grouped: bool = False
 
 
 class GemmArguments(NamedTuple):
@@ -139,19 +147,36 @@ class Skipping(Spec):
 class SkippingArguments(NamedTuple):
     gemm: GemmArguments
     dense: Pointer  # the kernel
-    masks: Pointer  # (taps, blocks of words, rows) uint64
-    mask_pitch: int
+    entries: Pointer  # (taps, blocks of words, rows)
+    entries_pitch: int
     partial_sums: Pointer
 
 
 @dataclass(frozen=True)
 class Direct(Spec):
-    """Depthwise and narrow groups. Rows are tiles of pixels; `reads[pixel][tap]` indexes the tile's sources."""
+    """Depthwise and narrow groups. Rows are one image's lines, of which a tile has `lines`."""
 
     dtype: DType
     finish: Finish
-    reads: tuple[tuple[int, ...], ...]
+    size: tuple[int, ...]
+    stride: tuple[int, ...]
     group: int
+    lines: int
+    holds_weights: bool
+
+
+class DirectArguments(NamedTuple):
+    x: Pointer
+    pitch: int
+    padding: Pointer  # one line
+    height: int
+    width: int
+    channels: int
+    top: int
+    left: int
+    out_width: int
+    finish: FinishArguments
+    weights: Pointer  # (vectors, taps, group, lanes)
 
 
 @dataclass(frozen=True)
@@ -164,13 +189,6 @@ class WinogradInput(Spec):
 class WinogradOutput(Spec):
     finish: Finish
     transform: Matrix
-
-
-class DirectArguments(NamedTuple):
-    source: Source
-    finish: FinishArguments
-    targets: Pointer  # (tiles, pixels)
-    weights: Pointer  # (vectors, taps, group, lanes)
 
 
 class WinogradInputArguments(NamedTuple):

@@ -13,14 +13,15 @@ class VectorSet:
     lanes: int  # of 32 bits
     registers: int
     tile_rows: tuple[int, ...]  # the most pixels in a register tile that is 1, 2, ... vectors wide
+    sliding_pixels: tuple[int, ...]  # the same, for a tile that slides along its window
     skip_below: float  # the share of non-zero inputs under which skipping zeros pays
     cache_bytes: int  # what a core's own cache is taken to hold
 
 
-AVX512 = VectorSet("AVX-512", 16, 32, (10, 10, 8, 6), 0.75, 1 << 20)
-AVX2 = VectorSet("AVX2", 8, 16, (10, 6), 0.7, 1 << 19)
-NEON = VectorSet("NEON", 4, 32, (12, 10, 8, 6), 0.4, 1 << 19)
-PORTABLE = VectorSet("portable", 4, 16, (8, 4), 0.5, 1 << 18)
+AVX512 = VectorSet("AVX-512", 16, 32, (10, 10, 8, 6), (14, 8, 7, 5), 0.75, 1 << 20)
+AVX2 = VectorSet("AVX2", 8, 16, (10, 6), (8, 4), 0.7, 1 << 19)
+NEON = VectorSet("NEON", 4, 32, (12, 10, 8, 6), (14, 8, 6, 4), 0.4, 1 << 19)
+PORTABLE = VectorSet("portable", 4, 16, (8, 4), (7, 4), 0.5, 1 << 18)
 
 
 def _features() -> str:

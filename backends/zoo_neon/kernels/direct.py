@@ -1,50 +1,103 @@
 """Depthwise convolution, and groups narrower than a vector, with every lane busy.
 
-Sum d of a lane holds that input channel's share of output channel `lane ^ d`. So the taps need no shuffles, and a few at
-the end bring each share home.
+A window of a few lines slides along the map in registers, so that each step loads only its new columns. In a group, sum
+d of a lane holds that input channel's share of output channel `lane ^ d`. So the taps need no shuffles, and a few at the
+end bring each share home.
 """
 
 from collections.abc import Callable
+from itertools import product
 
 from zoo_neon.kernels import simd
 from zoo_neon.kernels.contracts import Direct, DirectArguments
 from zoo_neon.kernels.cpu import LANES
 from zoo_neon.kernels.finish import Finisher
-from zoo_neon.kernels.numbers import load_wide, locate, multiply_add, sums_of
-from zoo_neon.kernels.simd import load
+from zoo_neon.kernels.numbers import load_wide, multiply_add, sums_of
+from zoo_neon.kernels.simd import load, where
 from zoo_neon.kernels.staging import Value, unrolled
+
+Columns = list[list[Value]]
+
+RUN = 16  # pixels that one vector of channels slides over before the next, which finds them in the nearest cache
 
 
 def direct(spec: Direct) -> Callable[..., None]:
-    pixels, taps, sums = len(spec.reads), len(spec.reads[0]), sums_of(spec.dtype)
-    sources = max(map(max, spec.reads)) + 1
+    (height, width), (down, across) = spec.size, spec.stride
+    lines, group, sums, size = spec.lines, spec.group, sums_of(spec.dtype), spec.dtype.storage.itemsize
+    kept, lines_read = max(width - across, 0), (lines - 1) * down + height
 
     @unrolled
-    def find(p: DirectArguments, tile: Value) -> tuple[list[Value], list[Value]]:
-        targets = [simd.table_entry(p.targets, tile * pixels + pixel) for pixel in range(pixels)]
-        return [locate(p.source, tile, index) for index in range(sources)], targets
+    def find(p: DirectArguments, line: Value, stop: Value) -> tuple[list[Value], list[Value]]:
+        """Where each line of the input starts, and the first pixel of each line of the output."""
+        top, bottom = line * down - p.top, (stop - 1) * down - p.top + height
+        ys = [top + index for index in range(lines_read)]
+        sources = [where((y >= 0) & (y < p.height) & (y < bottom), p.x + y * p.width * p.pitch, p.padding) for y in ys]
+        return sources, [where(line + i < stop, (line + i) * p.out_width, -(1 << 40)) for i in range(lines)]
 
     @unrolled
-    def convolve(p: DirectArguments, inputs: list[Value], targets: list[Value], channel: Value, count: Value) -> None:
-        bias = load(p.finish.bias + channel * 4, sums, LANES)
-        totals = [[bias] + [bias.like(0)] * (spec.group - 1) for _ in range(pixels)]
-        weights = p.weights + channel * (taps * spec.group * 4)
-        for tap in range(taps):
-            x = [
-                load_wide(inputs[reads[tap]] + channel * spec.dtype.storage.itemsize, spec.dtype)
-                for reads in spec.reads
-            ]
-            for diagonal in range(spec.group):
-                w = load(weights + (tap * spec.group + diagonal) * LANES * 4, sums, LANES)
-                for pixel in range(pixels):
-                    totals[pixel][diagonal] = multiply_add(totals[pixel][diagonal], x[pixel], w)
-        Finisher(spec.finish, p.finish).tile([[_bring_home(shares)] for shares in totals], targets, channel, count)
+    def load_weights(p: DirectArguments, channel: Value) -> list[Value]:
+        """The bias, and then the weights too if they can stay in registers."""
+        return [load(p.finish.bias + channel * 4, sums, LANES)] + [
+            weight(p, channel, index) for index in range(height * width * spec.holds_weights)
+        ]
 
-    def kernel(p: DirectArguments, first_tile: int, stop_tile: int, first_channel: int, stop_channel: int) -> None:
-        for tile in range(first_tile, stop_tile):
-            inputs, targets = find(p, tile)
-            for channel in range(first_channel, stop_channel, LANES):
-                convolve(p, inputs, targets, channel, stop_channel - channel)
+    def weight(p: DirectArguments, channel: Value, index: int) -> Value:
+        return load(p.weights + channel * (height * width * group * 4) + index * LANES * 4, sums, LANES)
+
+    def loader(count: int) -> Callable[..., Columns]:
+        """For a run of columns, at least one of which may be padding."""
+
+        @unrolled
+        def load_columns(p: DirectArguments, sources: list[Value], first: Value, channel: Value) -> Columns:
+            xs = [first + index for index in range(count)]
+            starts = [[where((x >= 0) & (x < p.width), line + x * p.pitch, p.padding) for line in sources] for x in xs]
+            return [[load_wide(start + channel * size, spec.dtype) for start in column] for column in starts]
+
+        return load_columns
+
+    load_kept, load_at_edge = loader(kept), loader(width - kept)
+
+    @unrolled
+    def load_inside(p: DirectArguments, sources: list[Value], first: Value, channel: Value) -> Columns:
+        offsets = [(first + index) * p.pitch + channel * size for index in range(width - kept)]
+        for line, offset in product(sources, offsets):
+            simd.prefetch(line + offset + simd.LINE)  # the CPU does not foresee the next pass over these pixels
+        return [[load_wide(line + offset, spec.dtype) for line in sources] for offset in offsets]
+
+    @unrolled
+    def convolve(
+        p: DirectArguments,
+        old: Columns,
+        new: Columns,
+        held: list[Value],
+        targets: list[Value],
+        x: Value,
+        channel: Value,
+    ) -> Columns:
+        window, (bias, *weights) = old + new, held
+        totals = [[bias] + [bias.like(0)] * (group - 1) for _ in range(lines)]
+        for index in range(height * width * group):
+            tap, diagonal = divmod(index, group)
+            w = weights[index] if weights else weight(p, channel, index)
+            for line, shares in enumerate(totals):
+                shares[diagonal] = multiply_add(shares[diagonal], window[tap % width][line * down + tap // width], w)
+        results, pixels = [[_bring_home(shares)] for shares in totals], [first + x for first in targets]
+        Finisher(spec.finish, p.finish).tile(results, pixels, channel, p.channels - channel)
+        return window[width - kept :]
+
+    def kernel(p: DirectArguments, first_line: int, stop_line: int, first_channel: int, stop_channel: int) -> None:
+        for line in range(first_line, stop_line, lines):
+            sources, targets = find(p, line, stop_line)
+            for first in range(0, p.out_width, RUN):
+                for channel in range(first_channel, stop_channel, LANES):
+                    held, old = load_weights(p, channel), load_kept(p, sources, first * across - p.left, channel)
+                    for x in range(first, min(first + RUN, p.out_width)):
+                        column = x * across - p.left + kept
+                        if 0 <= column <= p.width - (width - kept):
+                            new = load_inside(p, sources, column, channel)
+                        else:
+                            new = load_at_edge(p, sources, column, channel)
+                        old = convolve(p, old, new, held, targets, x, channel)
 
     return kernel
 

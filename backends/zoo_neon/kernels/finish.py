@@ -17,6 +17,14 @@ class Finisher:
         self.spec, self.arguments, self.lanes = spec, arguments, lanes
         self.edges = {name: edge(arguments.edges, name, lanes) for name in EDGES}
 
+    def fetch(self, pixel: Value, channel: Value, count: int) -> None:
+        """Starts the trip of what finishing these channels will touch, so that arithmetic hides it."""
+        arguments, size = self.arguments, self.spec.dtype.storage.itemsize
+        for line in range(0, count * size, simd.LINE):
+            simd.prefetch(arguments.out + pixel * arguments.out_pitch + channel * size + line, write=True)
+            if self.spec.residual:
+                simd.prefetch(arguments.residual + pixel * arguments.residual_pitch + channel * size + line)
+
     def tile(self, values: Sequence[Sequence[Value]], pixels: Sequence[Value], channel: Value, count: Value) -> None:
         """Rows of vectors, from `channel` on, of which `count` exist. A negative pixel's row is dropped."""
         arguments, size = self.arguments, self.spec.dtype.storage.itemsize

@@ -9,6 +9,7 @@ from zoo_neon.kernels import cpu
 from zoo_neon.kernels.staging import I8, I32, I64, Value, builder, call, shaped, unrolled
 
 VOID = ir.VoidType()
+LINE = 64  # bytes in a cache line
 
 
 def constant(element: ir.Type, value: float, lanes: int = 0) -> Value:

@@ -10,6 +10,7 @@ from llvmlite import ir
 
 from zoo_neon.kernels import simd
 from zoo_neon.kernels.contracts import (
+    ENTRY_BYTES,
     SKIP_VECTORS,
     SKIP_WORDS,
     Census,
@@ -17,16 +18,14 @@ from zoo_neon.kernels.contracts import (
     GemmArguments,
     Skipping,
     SkippingArguments,
-    Source,
 )
 from zoo_neon.kernels.cpu import LANES, VECTORS
 from zoo_neon.kernels.finish import Finisher
 from zoo_neon.kernels.numbers import Multiplier, locate, sums_of
-from zoo_neon.kernels.simd import invoke, load, read, write
+from zoo_neon.kernels.simd import LINE, invoke, load, read, write
 from zoo_neon.kernels.staging import I64, Value, call, unrolled
 
 SUMS_BYTES = SKIP_VECTORS * LANES * 4
-LINE = 64
 
 find = unrolled(locate)
 
@@ -61,13 +60,14 @@ def census(spec: Census) -> Callable[..., None]:
     def kernel(p: SkippingArguments, first_row: int, stop_row: int, first_column: int, stop_column: int) -> None:
         source, words = p.gemm.source, p.gemm.words
         for row in range(first_row, stop_row):
-            masks = p.masks + row * 8
+            entry = p.entries + row * ENTRY_BYTES
             for tap in range(source.taps):
                 pixel = find(source, row, tap)
                 for word in range(0, words, SKIP_WORDS):
                     inside = -1 if words - word >= SKIP_WORDS else (1 << (words - word)) - 1
-                    write(masks, nonzero_words(pixel + word * word_bytes) & inside)
-                    masks += p.mask_pitch
+                    write(entry, nonzero_words(pixel + word * word_bytes) & inside)
+                    write(entry + 8, pixel + word * word_bytes)
+                    entry += p.entries_pitch
 
     return kernel
 
@@ -88,17 +88,16 @@ def skipping(spec: Skipping) -> Callable[..., None]:
             simd.store(address + v * LANES * 4, total)
 
     @unrolled
-    def accumulate(sums: list[Value], x: Value, weights: Value, panel_bytes: Value) -> list[Value]:
-        word = multiplier.word(x)
-        starts = [
-            weights + s * panel_bytes + v * multiplier.vector_bytes for s in range(span) for v in range(spec.vectors)
-        ]
+    def accumulate(sums: list[Value], x: Value, weights: Value, bit: Value, panel_bytes: Value) -> list[Value]:
+        word = multiplier.word(x + bit * word_bytes)
+        rows = [weights + s * panel_bytes + bit * row_bytes for s in range(span)]
+        starts = [row + v * multiplier.vector_bytes for row in rows for v in range(spec.vectors)]
         return [multiplier.add(total, word, multiplier.weights(at)) for total, at in zip(sums, starts, strict=True)]
 
     @unrolled
-    def fetch_inputs(source: Source, row: Value, tap: Value, offset: Value) -> None:
+    def fetch_inputs(x: Value) -> None:
         for line in range(0, SKIP_WORDS * word_bytes, LINE):
-            simd.prefetch(locate(source, row, tap) + offset + line)
+            simd.prefetch(x + line)
 
     @unrolled
     def fetch_weights(address: Value, panel_bytes: Value) -> None:
@@ -107,11 +106,7 @@ def skipping(spec: Skipping) -> Callable[..., None]:
 
     @unrolled
     def fetch_outputs(finish: FinishArguments, row: Value, channel: Value) -> None:
-        size = spec.finish.dtype.storage.itemsize
-        for line in range(0, SKIP_VECTORS * LANES * size, LINE):
-            simd.prefetch(finish.out + row * finish.out_pitch + channel * size + line, level=2)
-            if spec.finish.residual:
-                simd.prefetch(finish.residual + row * finish.residual_pitch + channel * size + line, level=2)
+        Finisher(spec.finish, finish).fetch(row, channel, SKIP_VECTORS * LANES)
 
     @unrolled
     def finish(arguments: FinishArguments, sums: list[Value], row: Value, channel: Value, count: Value) -> None:
@@ -119,43 +114,46 @@ def skipping(spec: Skipping) -> Callable[..., None]:
 
     def kernel(p: SkippingArguments, first_row: int, stop_row: int, first_panel: int, stop_panel: int) -> None:
         g, rows = p.gemm, stop_row - first_row
-        blocks = g.source.taps * ((g.words + SKIP_WORDS - 1) // SKIP_WORDS)
-        nonzero = 0
+        blocks_per_tap = (g.words + SKIP_WORDS - 1) // SKIP_WORDS
+        blocks, nonzero = g.source.taps * blocks_per_tap, 0
         for block in range(blocks):
             for row in range(first_row, stop_row):
-                nonzero += count_bits(read(p.masks + block * p.mask_pitch + row * 8))
+                nonzero += count_bits(read(p.entries + block * p.entries_pitch + row * ENTRY_BYTES))
         if nonzero > skip_below * rows * g.source.taps * g.words:
             invoke(p.dense, on_stack(g), first_row, stop_row, first_panel, stop_panel, 0)
             return
 
-        pace = (SKIP_WORDS * row_bytes // LINE + rows - 1) // rows * LINE
+        # The next block's weights are fetched a few lines a pixel, unless so few pixels would leave many unused.
+        pace = (SKIP_WORDS * row_bytes // LINE + rows - 1) // rows * LINE if rows > 2 else 0
+
+        def add_block(earlier, entry, weights, ahead):  # type: ignore[no-untyped-def]
+            mask, x, sums = read(entry), read(entry + 8), load_sums(earlier)
+            fetch_inputs(read(entry + 2 * ENTRY_BYTES + 8))
+            stop = ahead + pace
+            while ahead < stop:
+                fetch_weights(ahead, g.panel_bytes)
+                ahead += LINE
+            while mask:
+                sums = accumulate(sums, x, weights, lowest_bit(mask), g.panel_bytes)
+                mask &= mask - 1
+            return sums
+
         for panel in range(first_panel, stop_panel, span):
-            channel, weights, block = panel * width, g.weights + panel * g.panel_bytes, 0
-            for tap in range(g.source.taps):
-                for word in range(0, g.words, SKIP_WORDS):
-                    following = weights + min(SKIP_WORDS, g.words - word) * row_bytes
-                    is_last = block == blocks - 1
-                    ahead = following + (span - 1) * g.panel_bytes if is_last else following
-                    for row in range(first_row, stop_row):
-                        partial = p.partial_sums + (row - first_row) * SUMS_BYTES
-                        mask = read(p.masks + block * p.mask_pitch + row * 8)
-                        x = find(g.source, row, tap) + word * word_bytes
-                        fetch_inputs(g.source, min(row + 2, stop_row - 1), tap, word * word_bytes)
-                        for line in range(0, pace, LINE):
-                            fetch_weights(ahead + line, g.panel_bytes)
-                        ahead += pace
-                        if is_last:
-                            fetch_outputs(g.finish, row + 2, channel)
-                        sums = load_sums(partial if block else g.finish.bias + channel * 4)
-                        while mask:
-                            bit = lowest_bit(mask)
-                            sums = accumulate(sums, x + bit * word_bytes, weights + bit * row_bytes, g.panel_bytes)
-                            mask &= mask - 1
-                        if is_last:
-                            finish(g.finish, sums, row, channel, g.group_outputs - channel)
-                        else:
-                            store_sums(partial, sums)
-                    weights = following
-                    block += 1
+            channel, weights = panel * width, g.weights + panel * g.panel_bytes
+            for block in range(blocks):
+                following = weights + min(SKIP_WORDS, g.words - block % blocks_per_tap * SKIP_WORDS) * row_bytes
+                entries = p.entries + block * p.entries_pitch + first_row * ENTRY_BYTES
+                earlier, stride = (p.partial_sums, SUMS_BYTES) if block else (g.finish.bias + channel * 4, 0)
+                if block < blocks - 1:
+                    for i in range(rows):
+                        sums = add_block(earlier + i * stride, entries + i * ENTRY_BYTES, weights, following + i * pace)
+                        store_sums(p.partial_sums + i * SUMS_BYTES, sums)
+                else:
+                    following += (span - 1) * g.panel_bytes
+                    for i in range(rows):
+                        fetch_outputs(g.finish, first_row + i + 2, channel)
+                        sums = add_block(earlier + i * stride, entries + i * ENTRY_BYTES, weights, following + i * pace)
+                        finish(g.finish, sums, first_row + i, channel, g.group_outputs - channel)
+                weights = following
 
     return kernel

@@ -15,8 +15,8 @@ from zoo_neon.memory import Buffer, Heap, Place
 from zoo_neon.schedule import Stage, Task
 
 Places = Mapping[Tensor, Place]
-TASKS_PER_THREAD = 4  # so that quick cores can take work from slow ones
-SMALLEST_TASK = 4000  # cycles; less is not worth handing to another core
+USUAL_TASK = 600_000  # cycles
+SMALLEST_TASK = 4000  # less is not worth handing to another core
 _SPILL = Buffer(SLACK, local=True)
 
 
@@ -30,9 +30,10 @@ class Context:
     fast_math: bool
 
     def tasks_for(self, cycles: float) -> int:
-        wanted = 1 if self.threads == 1 else self.threads * TASKS_PER_THREAD
-        worthwhile = max(1, int(cycles / SMALLEST_TASK))
-        return min(wanted, worthwhile if worthwhile < self.threads else worthwhile // self.threads * self.threads)
+        """Several for each thread, so that quick cores can take work from slow ones, but none too small to pay."""
+        if self.threads == 1 or cycles < 2 * self.threads * SMALLEST_TASK:
+            return max(1, min(self.threads, int(cycles / SMALLEST_TASK)))
+        return self.threads * max(2, min(8, int(cycles / self.threads / USUAL_TASK)))
 
 
 def split(whole: range, parts: int, unit: int = 1) -> list[range]:
@@ -65,6 +66,10 @@ class Layer(ABC):
     def step(self) -> Step:
         return Step(self.group.nodes, self.method, self.detail)
 
+    def shares_columns(self, batch: int) -> bool | None:
+        """Whether threads should share out output channels. None follows the input, which keeps data in its core."""
+        return False
+
     @abstractmethod
     def stages(self, places: Places, batch: int) -> list[Stage]: ...
 
@@ -74,16 +79,13 @@ class BandedLayer(Layer):
 
     cycles: float  # a rough cost for one image
     weight_bytes = 0
+    line_unit = 1  # a band that is no multiple of this wastes part of a tile
 
     @abstractmethod
     def band(self, places: Places, lines: range) -> Task: ...
 
     @abstractmethod
     def lines_read(self, lines: range) -> range: ...
-
-    def prelude(self, places: Places, batch: int) -> list[Stage]:
-        """What must run before any band."""
-        return []
 
 
 class Ending:

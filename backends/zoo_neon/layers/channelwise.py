@@ -1,12 +1,13 @@
 """Layers that keep each channel in or near its own lane: depthwise and narrow groups, pools, resizes and reductions."""
 
 import math
+from abc import abstractmethod
 from collections.abc import Callable
 
 import numpy as np
 
 from zoo.backend import Group
-from zoo.graph import Tensor, ops, resize_taps
+from zoo.graph import Tensor, encode, ops, resize_taps
 from zoo_neon.kernels.contracts import (
     Direct,
     DirectArguments,
@@ -14,7 +15,6 @@ from zoo_neon.kernels.contracts import (
     GatherArguments,
     Rowwise,
     RowwiseArguments,
-    Spec,
 )
 from zoo_neon.kernels.cpu import LANES, VECTORS
 from zoo_neon.layers.base import BandedLayer, Context, Ending, Layer, Places, split, wide_values
@@ -22,36 +22,35 @@ from zoo_neon.layers.windows import Reader, Windows
 from zoo_neon.memory import round_up
 from zoo_neon.schedule import Call, Stage, Task
 
-FIRST_LEVEL_BYTES = 20_000  # of weights that stay in the nearest cache while pixels pass through it
+MOST_LINES = 4  # in a tile; more would need more addresses than there are registers
 
 
 class Channelwise(BandedLayer):
-    """One kernel over windows and channels."""
+    """Any block of lines and channels is a task."""
 
-    kernel: Spec
     windows: Windows
     channel_unit: int
-    channel_blocks = 1
 
-    def arguments(self, places: Places) -> tuple[object, ...]:
-        raise NotImplementedError
+    @abstractmethod
+    def task(self, places: Places, lines: range, channels: range) -> Task: ...
 
     def band(self, places: Places, lines: range) -> Task:
-        arguments = self.arguments(places)
-        return [Call(self.kernel, arguments, self.windows.in_lines(lines), block) for block in self._channels(1)]
+        return self.task(places, lines, range(self.x.shape[-1]))
 
     def lines_read(self, lines: range) -> range:
         return self.windows.lines_read(lines)
 
-    def stages(self, places: Places, batch: int) -> list[Stage]:
-        arguments, tasks = self.arguments(places), self.context.tasks_for(batch * self.cycles)
-        windows = range(batch * self.windows.count)
-        columns = self._channels(tasks // len(windows))
-        blocks = split(windows, -(-tasks // len(columns)))
-        return [[[Call(self.kernel, arguments, block, channels)] for block in blocks for channels in columns]]
+    def shares_columns(self, batch: int) -> None:
+        return None
 
-    def _channels(self, parts: int) -> list[range]:
-        return split(range(self.x.shape[-1]), max(parts, self.channel_blocks), self.channel_unit)
+    def stages(self, places: Places, batch: int) -> list[Stage]:
+        tasks, threads = self.context.tasks_for(batch * self.cycles), self.context.threads
+        lines, channels = range(batch * len(self.windows.lines)), range(self.x.shape[-1])
+        if places[self.output].by_columns or len(lines) < threads:
+            return [[self.task(places, lines, part) for part in split(channels, tasks, self.channel_unit)]]
+        shares = split(lines, min(tasks, threads))
+        parts = [part for share in shares for part in split(share, tasks // len(shares), self.line_unit)]
+        return [[self.task(places, part, channels) for part in parts]]
 
 
 class DirectConvolution(Channelwise):
@@ -62,41 +61,54 @@ class DirectConvolution(Channelwise):
         x, weights, _ = node.inputs
         group, taps = weights.shape[1], math.prod(weights.shape[2:])
         fits_lanes = group == 1 or (group < LANES and LANES % group == 0 and not x.type.quantization)
-        return x.shape[3] == node.shape[3] > group and fits_lanes and taps * group <= 80
+        dense = getattr(node.op, "dilation", None) == (1, 1)
+        return x.shape[3] == node.shape[3] > group and fits_lanes and dense and taps * group <= 80
 
     def __init__(self, group: Group, context: Context) -> None:
         super().__init__(group, context)
-        weights = wide_values(self.node.inputs[1])
-        channels, size, taps = *weights.shape[:2], math.prod(weights.shape[2:])
-        self.ending = Ending(group, self.heap, weights)
+        op, weights = self.node.op, wide_values(self.node.inputs[1])
+        assert isinstance(op, ops.Conv)
+        channels, size, height, width = weights.shape
+        self.ending, self.windows, self.padding = (
+            Ending(group, self.heap, weights),
+            Windows.of_conv(self.node),
+            op.padding,
+        )
         self.method = "optimized3x3" if weights.shape[1:] == (1, 3, 3) else "direct"
 
-        most = min(8, (VECTORS.registers * 3 // 4 if size > 4 else VECTORS.registers // 2) // size)
-        pixels = min(range(most, 0, -1), key=lambda count: round_up(self.node.shape[2], count) * (1 + 1 / count))
-        self.detail = f"{pixels}x{LANES}"
-        single, tiles = Windows.of_conv(self.node), Windows.tiling(self.node.shape, (1, pixels))
-        stride = single.columns[1, 0] - single.columns[0, 0] if len(single.columns) > 1 else 0
-        # A tile's pixels share most of their columns, and each is loaded once.
-        spread = single.columns[0] + stride * np.arange(pixels)[:, None]
-        columns, which = np.unique(spread, return_inverse=True)
-        reads = np.arange(single.lines.shape[1])[:, None] * len(columns) + which.reshape(pixels, 1, -1)
-        self.windows = Windows(single.height, single.width, single.lines, tiles.columns[:, :1] * stride + columns)
-        self.reader = Reader(self.x, self.windows, context)
-        self.targets = self.heap.keep(tiles.table(context.max_batch))
-        finish = self.ending.finish(channels, LANES)
-        self.kernel = Direct(self.x.dtype, finish, tuple(map(tuple, reads.reshape(pixels, taps).tolist())), size)
+        def registers(lines: int) -> int:
+            return ((lines - 1) * op.stride[0] + height) * max(width - op.stride[1], 1) + 2 + lines * size
 
-        padded = np.pad(weights.reshape(channels, size, taps), ((0, -channels % LANES), (0, 0), (0, 0)))
+        holds_weights = size == 1 and registers(3) + height * width <= VECTORS.registers
+        free = VECTORS.registers - 1 - holds_weights * height * width
+        self.line_unit = max(lines for lines in range(1, MOST_LINES + 1) if lines == 1 or registers(lines) <= free)
+        self.detail = f"{self.line_unit}x{LANES}"
+        finish = self.ending.finish(channels, LANES)
+        self.kernel = Direct(self.x.dtype, finish, (height, width), op.stride, size, self.line_unit, holds_weights)
+
+        padded = np.pad(weights.reshape(channels, size, -1), ((0, -channels % LANES), (0, 0), (0, 0)))
         lane = np.arange(len(padded))[:, None]
-        diagonals = padded[lane ^ np.arange(size), lane % size].reshape(-1, LANES, size, taps)
+        diagonals = padded[lane ^ np.arange(size), lane % size].reshape(-1, LANES, size, height * width)
         self.weights = self.heap.keep(diagonals.transpose(0, 3, 2, 1))
         self.weight_bytes, self.cycles = padded.nbytes, self.node.multiplies / LANES * 0.7
-        self.channel_blocks = -(-self.weight_bytes // FIRST_LEVEL_BYTES)
+        self._padding_lines: dict[int, int] = {}
 
-    def arguments(self, places: Places) -> DirectArguments:
-        return DirectArguments(
-            self.reader.source(places[self.x]), self.ending.arguments(places), self.targets, self.weights
-        )
+    def task(self, places: Places, lines: range, channels: range) -> Task:
+        x, finish, task = places[self.x], self.ending.arguments(places), []
+        (_, height, width, depth), (_, out_height, out_width, _) = self.x.shape, self.node.shape
+        if x.pitch not in self._padding_lines:
+            zeros = np.zeros(width * x.pitch // self.x.dtype.storage.itemsize)
+            self._padding_lines[x.pitch] = self.heap.keep(encode(zeros, self.x.type))
+        (top, _), (left, _) = self.padding
+        for image in range(lines[0] // out_height, lines[-1] // out_height + 1):
+            first, pixels = image * out_height, image * out_height * out_width
+            out, residual = finish.out + pixels * finish.out_pitch, finish.residual + pixels * finish.residual_pitch
+            source = x.start + image * height * width * x.pitch, x.pitch, self._padding_lines[x.pitch]
+            ending = finish._replace(out=out, residual=residual)
+            arguments = DirectArguments(*source, height, width, depth, top, left, out_width, ending, self.weights)
+            own = range(max(lines.start - first, 0), min(lines.stop - first, out_height))
+            task.append(Call(self.kernel, arguments, own, channels))
+        return task
 
 
 class Gathering(Channelwise):
@@ -124,9 +136,10 @@ class Gathering(Channelwise):
         self.kernel = Gather(x.dtype, self.ending.finish(channels, self.channel_unit), function, vectors)
         self.cycles = self.windows.count * (self.windows.taps + 2) * -(-channels // LANES) * 1.5
 
-    def arguments(self, places: Places) -> GatherArguments:
+    def task(self, places: Places, lines: range, channels: range) -> Task:
         source = self.reader.source(places[self.x])
-        return GatherArguments(source, self.ending.arguments(places), self.weights, self.weights_pitch)
+        arguments = GatherArguments(source, self.ending.arguments(places), self.weights, self.weights_pitch)
+        return [Call(self.kernel, arguments, self.windows.in_lines(lines), channels)]
 
 
 def _pool(op: ops.Pool, x: Tensor, node: Tensor) -> tuple[str, Windows, np.ndarray]:

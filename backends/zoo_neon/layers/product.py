@@ -1,9 +1,12 @@
 """Packed weights and the calls that multiply by them: the heart of convolution, deconvolution and Winograd."""
 
+import math
+
 import numpy as np
 
 from zoo.graph import DType, TensorType, encode
 from zoo_neon.kernels.contracts import (
+    ENTRY_BYTES,
     SKIP_VECTORS,
     SKIP_WORDS,
     Census,
@@ -12,6 +15,7 @@ from zoo_neon.kernels.contracts import (
     Gemm,
     GemmArguments,
     Pointer,
+    Reads,
     Skipping,
     SkippingArguments,
     Source,
@@ -19,10 +23,11 @@ from zoo_neon.kernels.contracts import (
 )
 from zoo_neon.kernels.cpu import LANES, VECTORS
 from zoo_neon.layers.base import Context, split
-from zoo_neon.memory import Address, Buffer, Heap, round_up
+from zoo_neon.memory import Buffer, Heap, round_up
 from zoo_neon.schedule import Call, Stage, Task
 
 BLOCK_ROWS = 200  # pixels that pass over a panel before the next is taken
+FEWEST_PIXELS = 24  # that are worth a thread's pass over weights from the shared cache
 _NARROW_TILE_COST = (1.25, 1.05, 1.02, 1.0)  # by vectors: a narrow tile loads more for each multiply
 
 
@@ -44,54 +49,64 @@ def input_shift(dtype: DType) -> int:
 
 
 class Panels:
-    """Weights (groups, outputs, taps, inputs) as the kernels stream them: (groups, panels, taps, words, width, depth)."""
+    """Weights (groups, outputs, taps, slides, inputs), packed in the order that the kernels stream them."""
 
     def __init__(self, weights: np.ndarray, dtype: DType, heap: Heap, sparse: bool = False) -> None:
         self.dtype, self.product = dtype, product_for(dtype)
-        self.groups, self.outputs, self.taps, self.inputs = weights.shape
+        self.groups, self.outputs, self.taps, self.slides, self.inputs = weights.shape
         depth, self.words = self.product.depth, -(-self.inputs // self.product.depth)
-        # Unsigned weights need not fit a signed byte. They are moved until they do, and the kernel takes that out again.
+        # Unsigned weights need not fit a signed byte. They are moved until they do, and the kernel undoes that.
         self.offset = 0
         if self.product.weights == "i1" and weights.size:
             self.offset = min(0, 127 - int(weights.max())) + max(0, -128 - int(weights.min()))
-        self.vectors = tile_vectors(self.outputs, spare=bool(self.offset))
         self.skips = sparse and self._suits_skipping() and bool(np.isfinite(weights).all())
-        if self.skips:
-            self.vectors = len(VECTORS.tile_rows)
+        self.vectors = len(VECTORS.tile_rows) if self.skips else tile_vectors(self.outputs, spare=bool(self.offset))
         width = self.vectors * LANES
         self.span = SKIP_VECTORS // self.vectors if self.skips else 1  # panels that are read together
         self.per_group = round_up(self.outputs, self.span * width) // width
 
-        if missing := (self.per_group * width - self.outputs, self.words * depth - self.inputs):
-            weights = np.pad(weights, ((0, 0), (0, missing[0]), (0, 0), (0, missing[1]))) if any(missing) else weights
+        outputs, inputs = self.per_group * width - self.outputs, self.words * depth - self.inputs
+        if outputs or inputs:
+            weights = np.pad(weights, ((0, 0), (0, outputs), (0, 0), (0, 0), (0, inputs)))
         stored = weights + self.offset if dtype == DType.U8 else encode(weights, TensorType((), dtype))
-        stored = stored.reshape(self.groups, self.per_group, width, self.taps, self.words, depth).transpose(
-            0, 1, 3, 4, 2, 5
-        )
+        stored = stored.reshape(self.groups * self.per_group, width, self.taps, self.slides, self.words, depth)
+        stored = stored.transpose(0, 2, 4, 3, 1, 5)
         self.packed = heap.zeros(stored.shape, self.product.weights)
         self.packed[...] = stored
 
     @property
     def all(self) -> range:
-        return range(self.groups * self.per_group)
+        return range(len(self.packed))
 
     def cycles(self, pixels: int) -> float:
-        return pixels * len(self.all) * self.vectors * (self.taps * self.words + 4) / 2
+        return pixels * len(self.all) * self.vectors * (self.taps * self.slides * self.words + 4) / 2
 
     def _suits_skipping(self) -> bool:
         whole_words = self.inputs % self.product.depth == 0 and self.product.instruction != "sdot"
         fills = round_up(self.outputs, SKIP_VECTORS * LANES) <= 1.15 * self.outputs
-        return self.groups == 1 and not self.offset and whole_words and fills and self.words >= SKIP_WORDS // 2
+        plain = self.groups == self.slides == 1 and not self.offset
+        return plain and whole_words and fills and self.words >= SKIP_WORDS // 2
 
 
 class Multiplication:
-    """`panels` times `pixels` rows an image, cut into tasks."""
+    """`panels` times `rows` pixels an image, or tiles of pixels if there are `reads`, cut into tasks."""
 
-    def __init__(self, panels: Panels, pixels: int, finish: Finish, targets: Pointer = 0) -> None:
-        self.panels, self.pixels, self.targets = panels, pixels, targets
-        rows = tile_rows(pixels, panels.vectors + bool(panels.offset))
+    def __init__(self, panels: Panels, rows: int, finish: Finish, targets: Pointer = 0, reads: Reads = ()) -> None:
+        self.panels, self.rows, self.targets = panels, rows, targets
+        pixels = len(reads) or tile_rows(rows, panels.vectors + bool(panels.offset))
+        self.rows_per_tile, self.pixels_per_row = (1, pixels) if reads else (pixels, 1)
         odd = panels.dtype == DType.BF16 and panels.inputs % panels.product.depth != 0
-        self.dense = Gemm(panels.dtype, finish, rows, panels.vectors, odd, bool(panels.offset), bool(targets))
+        self.dense = Gemm(
+            panels.dtype,
+            finish,
+            pixels,
+            panels.vectors,
+            odd,
+            bool(panels.offset),
+            bool(targets),
+            reads,
+            panels.groups > 1 and bool(reads),
+        )
         self.skipping = Skipping(panels.dtype, finish, panels.vectors)
         self.census = Census(panels.product.depth * panels.dtype.storage.itemsize)
 
@@ -99,10 +114,15 @@ class Multiplication:
         tile = f"{self.dense.rows}x{self.dense.vectors * LANES} {self.panels.product.instruction}"
         return f"{tile}, skips zeros" if self.panels.skips else tile
 
+    def shares_columns(self, batch: int, threads: int) -> bool:
+        """Sharing out pixels keeps each thread's data in its own cache, but then each streams all of the weights."""
+        share = batch * self.rows * self.pixels_per_row / threads
+        return share < (FEWEST_PIXELS if self.panels.packed.nbytes < 2 * VECTORS.cache_bytes else 3 * FEWEST_PIXELS)
+
     def task(self, source: Source, finish: FinishArguments, rows: range) -> Task:
         """Every output channel of these rows."""
         arguments, task = self._arguments(source, finish), []
-        for block in split(rows, -(-len(rows) // BLOCK_ROWS), self.dense.rows):
+        for block in split(rows, self._blocks(rows), self.rows_per_tile):
             if self.panels.skips:
                 skipping = self._skipping_arguments(arguments, block, local=True)
                 task += [Call(kernel, skipping, block, self.panels.all) for kernel in (self.census, self.skipping)]
@@ -110,26 +130,30 @@ class Multiplication:
                 task.append(Call(self.dense, arguments, block, self.panels.all))
         return task
 
-    def stages(self, source: Source, finish: FinishArguments, batch: int, context: Context) -> list[Stage]:
-        """Threads share out whichever is larger, the pixels or the weights, and each reads all of the other."""
-        panels, rows = self.panels, range(batch * self.pixels)
-        tasks, row_blocks = context.tasks_for(panels.cycles(len(rows))), -(-len(rows) // BLOCK_ROWS)
-        by_pixels = len(rows) * (panels.inputs + panels.outputs) >= panels.outputs * panels.taps * panels.inputs
-        by_pixels = by_pixels and len(rows) >= 4 * self.dense.rows * context.threads
-        if by_pixels:
-            row_blocks = round_up(row_blocks, min(tasks, context.threads))
-        columns = split(panels.all, -(-tasks // row_blocks), panels.span)
-        blocks = split(rows, max(row_blocks, tasks // len(columns)), self.dense.rows)
+    def stages(
+        self, source: Source, finish: FinishArguments, batch: int, context: Context, by_columns: bool
+    ) -> list[Stage]:
+        panels, rows, threads = self.panels, range(batch * self.rows), context.threads
+        tasks, units = context.tasks_for(panels.cycles(len(rows) * self.pixels_per_row)), len(panels.all) // panels.span
+        if by_columns:  # too few columns to go round, or an uneven few, are made up for with rows
+            count = max(self._blocks(rows), threads // math.gcd(units, threads) if units < 4 * threads else 1)
+        else:
+            count = round_up(self._blocks(rows), min(tasks, threads))
+        columns = split(panels.all, units if by_columns and units < 2 * tasks else -(-tasks // count), panels.span)
+        blocks = split(rows, count if by_columns else max(count, tasks // len(columns)), self.rows_per_tile)
         if len(columns) == 1:
             return [[self.task(source, finish, block) for block in blocks]]
 
-        pairs = [(r, c) for r in blocks for c in columns] if by_pixels else [(r, c) for c in columns for r in blocks]
+        pairs = [(r, c) for c in columns for r in blocks] if by_columns else [(r, c) for r in blocks for c in columns]
         arguments = self._arguments(source, finish)
         if not panels.skips:
             return [[[Call(self.dense, arguments, *pair)] for pair in pairs]]
         skipping = self._skipping_arguments(arguments, rows, local=False)
-        census = [[Call(self.census, skipping, part, panels.all)] for part in split(rows, context.threads)]
+        census = [[Call(self.census, skipping, part, panels.all)] for part in split(rows, threads, self.rows_per_tile)]
         return [census, [[Call(self.skipping, skipping, *pair)] for pair in pairs]]
+
+    def _blocks(self, rows: range) -> int:
+        return -(-len(rows) * self.pixels_per_row // BLOCK_ROWS)
 
     def _arguments(self, source: Source, finish: FinishArguments) -> GemmArguments:
         panels = self.panels
@@ -138,7 +162,7 @@ class Multiplication:
             finish,
             words=panels.words,
             weights=panels.packed.ctypes.data,
-            panel_bytes=panels.packed[0, 0].nbytes,
+            panel_bytes=panels.packed[0].nbytes,
             panels_per_group=panels.per_group,
             group_stride=panels.inputs * panels.dtype.storage.itemsize,
             group_outputs=panels.outputs,
@@ -147,7 +171,7 @@ class Multiplication:
         )
 
     def _skipping_arguments(self, arguments: GemmArguments, rows: range, local: bool) -> SkippingArguments:
-        blocks, pitch = self.panels.taps * -(-self.panels.words // SKIP_WORDS), 8 * len(rows)
-        masks: Address = Buffer(blocks * pitch, local).at(-8 * rows.start)
+        blocks, pitch = self.panels.taps * -(-self.panels.words // SKIP_WORDS), ENTRY_BYTES * len(rows)
+        entries = Buffer(blocks * pitch, local).at(-ENTRY_BYTES * rows.start)
         partial_sums = Buffer((BLOCK_ROWS + 2 * self.dense.rows) * SKIP_VECTORS * LANES * 4, local=True)
-        return SkippingArguments(arguments, self.dense, masks, pitch, partial_sums.at())
+        return SkippingArguments(arguments, self.dense, entries, pitch, partial_sums.at())

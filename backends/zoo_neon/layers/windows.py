@@ -1,13 +1,13 @@
 """Which pixels each pixel or tile of a layer reads, as the tables that kernels look them up in."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from zoo.graph import Shape, Tensor, encode, ops
-from zoo_neon.kernels.contracts import Source
+from zoo_neon.kernels.contracts import Reads, Source
 from zoo_neon.layers.base import Context
-from zoo_neon.memory import Place
+from zoo_neon.memory import Place, round_up
 
 
 @dataclass(frozen=True)
@@ -69,13 +69,26 @@ class Windows:
         return range(first_image * self.height + low, last_image * self.height + high + 1)
 
 
+class Tiles:
+    """A convolution in tiles of neighbouring pixels along a line. They share most of their columns."""
+
+    def __init__(self, node: Tensor, most_pixels: int) -> None:
+        assert isinstance(node.op, ops.Conv)
+        self.pixels = min(range(most_pixels, 0, -1), key=lambda count: round_up(node.shape[2], count) * (1 + 1 / count))
+        single, stride = Windows.of_conv(node), node.op.stride[1]
+        self.targets = Windows.tiling(node.shape, (1, self.pixels))
+        columns, which = np.unique(single.columns[0] + stride * np.arange(self.pixels)[:, None], return_inverse=True)
+        self.reads: Reads = tuple(map(tuple, which.reshape(self.pixels, -1).tolist()))
+        self.windows = replace(single, columns=self.targets.columns[:, :1] * stride + columns)
+
+
 class Reader:
     """A table in memory, with the pixel that stands in for padding."""
 
-    def __init__(self, x: Tensor, windows: Windows, context: Context, fill: float = 0, length: int = 0) -> None:
+    def __init__(self, x: Tensor, windows: Windows, context: Context, fill: float = 0) -> None:
         self._taps = windows.taps
         self._table = context.heap.keep(windows.table(context.max_batch))
-        self._padding = context.heap.keep(encode(np.full(length or x.shape[-1], fill), x.type))
+        self._padding = context.heap.keep(encode(np.full(x.shape[-1], fill), x.type))
 
     def source(self, place: Place, offset: int = 0) -> Source:
         return Source(place.start + offset, place.pitch, self._table, self._taps, self._padding + offset)
