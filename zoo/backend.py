@@ -4,5 +4,22 @@ from zoo.compiler.arena import Arena, plan_arena
 from zoo.compiler.fusion import Group, fuse
 from zoo.compiler.interface import API_VERSION, Backend, Executable, Settings, Step
 from zoo.environment import home
+from zoo.progress import progress_bar
+from zoo.vision.taps import FRACTION_BITS, Resampler, Taps
 
-__all__ = ["API_VERSION", "Arena", "Backend", "Executable", "Group", "Settings", "Step", "fuse", "home", "plan_arena"]
+__all__ = [
+    "API_VERSION",
+    "FRACTION_BITS",
+    "Arena",
+    "Backend",
+    "Executable",
+    "Group",
+    "Resampler",
+    "Settings",
+    "Step",
+    "Taps",
+    "fuse",
+    "home",
+    "plan_arena",
+    "progress_bar",
+]

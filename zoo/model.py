@@ -130,7 +130,8 @@ class Model:
         if self._preprocessor is None:
             from zoo.vision.predictor import preprocessor_for
 
-            self._preprocessor = preprocessor_for(self.signature, self.recipe)
+            offers = (executable.resampler() for executable in self.program.executables if self.recipe)
+            self._preprocessor = preprocessor_for(self.signature, self.recipe, next(filter(None, offers), None))
         return self._preprocessor
 
     def _require_predictor(self) -> Predictor:

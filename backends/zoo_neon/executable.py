@@ -6,8 +6,9 @@ from itertools import accumulate, chain, pairwise
 
 import numpy as np
 
-from zoo.backend import Executable, Settings
+from zoo.backend import Executable, Resampler, Settings
 from zoo.graph import Graph
+from zoo_neon import photos
 from zoo_neon.kernels.cpu import VECTORS
 from zoo_neon.layers.base import Context
 from zoo_neon.lowering import lower
@@ -44,6 +45,9 @@ class Region(Executable):
             self._pool.run(schedule.job, self.threads, range(first, stop))
             clock.append(time.perf_counter())
         return np.diff(clock).tolist()
+
+    def resampler(self) -> Resampler:
+        return photos.resampler()
 
     def close(self) -> None:
         self.layers, self.runs, self._schedules = [], [], {}

@@ -17,7 +17,7 @@ from pathlib import Path
 from llvmlite import binding
 
 import zoo
-from zoo.backend import home
+from zoo.backend import home, progress_bar
 from zoo_neon.kernels import cpu
 from zoo_neon.kernels.contracts import Spec
 
@@ -33,9 +33,7 @@ def addresses(specs: Iterable[Spec]) -> dict[Spec, int]:
     with _lock:
         missing = [spec for spec in wanted if spec not in _loaded and not _load(spec, _read(spec))]
         if missing:
-            from tqdm import tqdm
-
-            for spec in tqdm(missing, "Compiling kernels for this CPU, once", leave=False, delay=1):
+            for spec in progress_bar(missing, "Compiling kernels for this CPU, once", leave=False, delay=1):
                 code = _compile(spec)
                 _write(spec, code)
                 _load(spec, code)

@@ -10,6 +10,7 @@ import numpy as np
 from zoo.cpus import usable_cores
 from zoo.errors import Error
 from zoo.graph import DType, Graph, Tensor
+from zoo.vision.taps import Resampler
 
 API_VERSION = 1
 
@@ -47,12 +48,16 @@ class Executable(ABC):
         """The seconds that each step takes in one run."""
         raise Error(f"{type(self).__name__} cannot time its steps. Time the whole model instead.")
 
+    def resampler(self) -> Resampler | None:
+        """A resize for photos that gives the same bits as Pillow's, in less time."""
+        return None
+
     def close(self) -> None:  # noqa: B027 - optional
         """Frees what garbage collection would not."""
 
 
 class Backend(ABC):
-    """Registered as a class, and started once for each model that uses it. A backend that cannot start raises `Error`."""
+    """Registered as a class, and started once for each model that uses it. One that cannot start raises `Error`."""
 
     name: ClassVar[str]
     api_version: ClassVar[int]  # the `API_VERSION` that it was written for, as a literal

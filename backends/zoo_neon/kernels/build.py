@@ -7,7 +7,7 @@ from typing import Any, get_type_hints
 from llvmlite import binding, ir
 from numba import njit, types
 
-from zoo_neon.kernels import contracts, direct, driver, elementwise, gather, gemm, rowwise, skipping, winograd
+from zoo_neon.kernels import contracts, direct, driver, elementwise, gather, gemm, resample, rowwise, skipping, winograd
 from zoo_neon.kernels.contracts import LOCAL, Spec
 
 KERNELS: dict[type[Spec], Callable[[Any], Callable[..., None]]] = {
@@ -20,6 +20,7 @@ KERNELS: dict[type[Spec], Callable[[Any], Callable[..., None]]] = {
     contracts.Gather: gather.gather,
     contracts.Rowwise: rowwise.rowwise,
     contracts.Elementwise: elementwise.elementwise,
+    contracts.Resample: resample.resample,
     contracts.Driver: driver.driver,
 }
 _I64 = ir.IntType(64)

@@ -266,6 +266,36 @@ class ElementwiseArguments(NamedTuple):
 
 
 @dataclass(frozen=True)
+class Resample(Spec):
+    """Resizes and normalises a whole photo in one call."""
+
+    fraction_bits: int
+    rows_at_once: int
+
+
+class Filter(NamedTuple):
+    starts: Pointer  # (length,) int32
+    weights: Pointer  # (length, taps) int32
+    length: int
+    taps: int
+
+
+class ResampleArguments(NamedTuple):
+    across: Filter
+    down: Filter
+    pixels: Pointer  # of four bytes each, with no slack
+    pixels_pitch: int
+    first_row: int  # of those that `down` reads
+    stop_row: int
+    between: Pointer  # those rows after `across`, at three bytes a pixel and one to spare
+    between_pitch: int
+    scale: Pointer
+    shift: Pointer
+    out: Pointer
+    out_pitch: int
+
+
+@dataclass(frozen=True)
 class Driver(Spec):
     """Takes a mailbox, a `Job`, a thread's number and a range of stages. Thread 0 posts the job; the others help."""
 

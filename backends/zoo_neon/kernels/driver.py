@@ -7,8 +7,8 @@ and then from the back of the others'. A stage ends when its tasks are done, whi
 import sys
 from collections.abc import Callable
 
-from llvmlite import ir
 import numba
+from llvmlite import ir
 
 from zoo_neon.kernels import cpu, simd
 from zoo_neon.kernels.contracts import Driver, Job
