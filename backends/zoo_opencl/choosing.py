@@ -21,10 +21,10 @@ def choose_device(wanted: object) -> Device:
         raise Error(f"device must be an index, part of a name or a pyopencl.CommandQueue, not {wanted!r}.")
     devices = all_devices()
     text = "0" if wanted is None else str(wanted).strip().lower()
-    # A number that is no index may be part of a name, as in "4090".
+    # A longer number may be part of a name, as in "4090".
     by_index = [handle for index, handle in enumerate(devices) if text == str(index)]
     by_name = [handle for handle in devices if text in f"{handle.name} {handle.platform.name}".lower()]
-    if matches := by_index or (by_name if isinstance(wanted, str) and len(text) > 1 else []):
+    if matches := by_index or (by_name if len(text) > 2 or not text.lstrip("-").isdecimal() else []):
         return _start(matches[0])
     listed = "; ".join(f"{index}: {handle.name.strip()}" for index, handle in enumerate(devices))
     raise Error(f"There is no OpenCL device {wanted!r}. Choose by index or by part of a name: {listed}.")

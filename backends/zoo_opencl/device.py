@@ -37,7 +37,7 @@ class Device:
             max_group=min(handle.max_work_group_size, handle.max_work_item_sizes[0], 256),
             local_bytes=handle.local_mem_size,
             max_buffer=min(handle.max_mem_alloc_size, 2**33 - 2**20),
-            is_gpu=not handle.type & cl.device_type.CPU,
+            is_gpu=bool(handle.type & (cl.device_type.GPU | cl.device_type.ACCELERATOR)),
             has_ptx="cl_nv_device_attribute_query" in handle.extensions and handle.compute_capability_major_nv >= 8,
             max_sums=_MAX_SUMS.get(handle.vendor_id, 16),
         )

@@ -1,7 +1,7 @@
 """The host's side of direct.cl."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from itertools import chain, product
 
 from zoo.graph import ops
 from zoo_opencl.device import Device
@@ -12,14 +12,11 @@ from zoo_opencl.task import Task
 # The output rows and columns of a work item. Only a depthwise layer has few enough weights to hold for several rows.
 STRIPS = tuple((1, columns) for columns in (1, 2, 3, 4, 5, 7, 8))
 BLOCKS = (*STRIPS, (2, 2), (2, 4), (4, 2), (7, 1), (7, 2))
-REGISTERS = 168
 
 
 def suits_direct(layer: Filter) -> bool:
-    """Its loops over the window are unrolled, and one pass over them must be an exact sum."""
-    if not isinstance(layer.op, ops.Conv):
-        return False
-    return layer.taps * min(layer.inputs, 4) <= EXACT_TERMS and max(layer.op.window((0, 0, *layer.kernel))) <= 32
+    """One pass over the window is unrolled, and must be an exact sum."""
+    return isinstance(layer.op, ops.Conv) and layer.taps * min(layer.inputs, 4) <= EXACT_TERMS
 
 
 def direct(task: Task, layer: Filter) -> list[Stage]:
@@ -29,36 +26,50 @@ def direct(task: Task, layer: Filter) -> list[Stage]:
     weights = padded(layer.weights().reshape(groups, outputs, layer.inputs, layer.taps), {1: 4, 2: lanes})
     weights = weights.reshape(-1, ceil_div(layer.inputs, 4), lanes, layer.taps).transpose(1, 3, 2, 0)
     places = {"x": task.x.place, "w": device.upload(weights, layer.channels(groups)), **task.results}
-    many_runs = layer.is_integer and layer.taps * layer.inputs > EXACT_TERMS
-    values = (
-        layer.describe()
-        | task.x.describe("x", inputs % 4 == 0)
-        | task.epilogue(outputs % 4 == 0)
-        | Values(
-            traits={"depthwise": depthwise, "in_lanes": lanes, "many_runs": many_runs}
-            | {"groups": groups, "inputs": inputs, "outputs": outputs, "channels_at": weights.nbytes // 16},
-        )
-    )
-    _, height, width, _ = layer.y.shape
+    traits = {
+        "groups": groups,
+        "inputs": inputs,
+        "outputs": outputs,
+        "depthwise": depthwise,
+        "in_lanes": lanes,
+        "many_runs": layer.is_integer and layer.taps * layer.inputs > EXACT_TERMS,
+        "channels_at": weights.nbytes // 16,
+    }
+    values = layer.describe() | task.x.describe("x", inputs % 4 == 0) | task.epilogue(outputs % 4 == 0)
+    values |= Values(traits=traits)
     quads = groups * ceil_div(outputs, 4)
 
     def candidates(batch: int) -> Iterator[Launch]:
-        for rows, columns in _rank_blocks(device, layer, batch * quads):
-            items = batch * ceil_div(height, rows) * ceil_div(width, columns) * quads
-            for launch in flat(
-                device, "direct", places, values | Values({"rows": rows, "columns": columns}), items, REGISTERS
-            ):
-                yield replace(launch, label=f"block {rows} {columns} {launch.label}")
+        """Blocks matter most, so all of them come before the next size of work group."""
+        families = []
+        for registers, (rows, columns) in product(
+            _rank_limits(device, layer), _rank_blocks(device, layer, batch * quads)
+        ):
+            items, label = (
+                batch * layer.pixels // (rows * columns) * quads,
+                f"{rows}x{columns}, {registers} registers, ",
+            )
+            block = values | Values({"rows": rows, "columns": columns})
+            families.append(flat(device, "direct", places, block, items, registers, label))
+        return chain.from_iterable(zip(*families, strict=True))
 
     return [candidates]
 
 
+def _rank_limits(device: Device, layer: Filter) -> tuple[int, ...]:
+    """On registers. A small first layer gains from more items in flight, and a strided one from more loads."""
+    if not device.has_ptx:
+        return (0,)
+    if 1 < layer.inputs < 4 and layer.taps <= 9:
+        return 96, 168, 255
+    return (255, 168, 96) if layer.inputs >= 4 and layer.op.stride[1] > 1 else (168, 96, 255)
+
+
 def _rank_blocks(device: Device, layer: Filter, planes: int) -> list[tuple[int, int]]:
-    if not device.is_gpu:
+    if not device.is_gpu or layer.op.dilation != (1, 1):
         return [(1, 1)]
     _, height, width, _ = layer.y.shape
-
-    (stride_y, stride_x), (span_y, span_x) = layer.op.stride, layer.op.window((0, 0, *layer.kernel))
+    (stride_y, stride_x), (span_y, span_x) = layer.op.stride, layer.kernel
     weights = layer.taps * min(layer.inputs, 4)
 
     def cost(block: tuple[int, int]) -> tuple[bool, float]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -68,7 +69,8 @@ class Region(Executable):
 
     def _run_numpy(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
         queue, batch = self._device.queue, len(inputs[0])
-        sources, targets = [self._pool.allocate(x.nbytes) for x in inputs], self._new_outputs(batch)
+        sources: list[Any] = [self._pool.allocate(x.nbytes) for x in inputs]
+        targets = self._new_outputs(batch)
         outputs = [np.empty((batch, *y.shape[1:]), y.dtype.storage) for y in self._outputs]
         commands = self._connect(batch, [*sources, *targets])
         # Dropping a copy's event waits for it, so these are kept until the end.
@@ -110,10 +112,10 @@ class Region(Executable):
             if x.queue:
                 x.queue.finish()
 
-    def _new_outputs(self, batch: int) -> list[cl.Buffer]:
+    def _new_outputs(self, batch: int) -> list[Any]:
         return [self._pool.allocate(batch * y.nbytes) for y in self._outputs]
 
-    def _connect(self, batch: int, buffers: Sequence[cl.Buffer]) -> Sequence[Command]:
+    def _connect(self, batch: int, buffers: Sequence[Any]) -> Sequence[Command]:
         """The commands for a batch, pointed at `buffers`: the inputs, then the outputs."""
         schedule = self._schedules.get(batch) or self._schedule(batch)
         for kernel, argument, port in schedule.ports:
@@ -139,9 +141,7 @@ class Region(Executable):
             self._schedules, self._arena = {}, None  # frees the old arena first
             self._arena = self._device.allocate(batch * self._layout.size)
 
-        def locate(memory: Memory) -> tuple[cl.Buffer | None, int]:
-            return (None, 0) if memory in self._ports else (self._arena, batch * self._layout.offsets[memory])
-
+        locate = partial(self._locate, batch)
         working = [(step, stage) for step, stages in enumerate(self._stages) for stage in stages if any(stage(batch))]
         stages = self._tuner.progress([stage for _, stage in working], f"batch {batch}")
         commands = [bind_first(self._device, self._tuner.rank(stage, batch), locate) for stage in stages]
@@ -152,6 +152,9 @@ class Region(Executable):
             if isinstance(place, Memory) and place in self._ports
         ]
         return self._schedules.setdefault(batch, Schedule(commands, [step for step, _ in working], ports))
+
+    def _locate(self, batch: int, memory: Memory) -> tuple[cl.Buffer | None, int]:
+        return (None, 0) if memory in self._ports else (self._arena, batch * self._layout.offsets[memory])
 
 
 def _touched(stage: Stage) -> list[Memory]:

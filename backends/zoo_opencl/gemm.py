@@ -31,7 +31,7 @@ class Gemm:
         groups = layer.op.groups
         unit = 16 // x.stored.storage.itemsize if mma else 4
         tap_units = ceil_div(layer.inputs, unit)
-        self.device = device
+        self.device, self.unit = device, unit
         self.image = Product(layer.pixels, ceil_div(layer.outputs, 4), groups, 4 * tap_units * layer.taps, mma)
         self.runs, self.run = plan_depth(device, self.image)
         # Integer sums come out the same in any order, so their runs need only be short enough to be exact.
@@ -55,17 +55,17 @@ class Gemm:
         self.values |= Values({"matrix_unit": mma}, traits)
 
     def __call__(self, batch: int, after_depthwise: bool = False) -> Iterator[Launch]:
-        product = self.image._replace(rows=batch * self.image.rows, after_depthwise=after_depthwise)
+        product = self.image._replace(rows=batch * self.image.rows, gathered=after_depthwise * self.unit // 4)
         for tile in rank_tiles(self.device, product, self.runs, self.run, self.longest_run):
             steps = tile.steps(product, self.run)
             run_steps = min(self.longest_run // tile.depth, steps)
-            fixed = tile._asdict() | {"after_depthwise": after_depthwise}
+            fixed = tile._asdict() | {"after_depthwise": after_depthwise, "unit_pieces": product.gathered or 1}
             traits = {
                 "steps": steps,
                 "run_steps": run_steps,
                 "many_runs": run_steps < steps,
                 "padded_depth": tile.slices * steps * tile.depth > product.words,
-                "whole_rows": product.rows % (tile.rows * tile.down) == 0,
+                "whole_rows": product.rows % tile.height == 0,
             }
             values = self.values | Values(fixed, traits, {"pixels": product.rows})
             items = tile.count(product) * tile.items

@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cache
 from importlib.resources import files
 from typing import get_args
@@ -99,14 +99,20 @@ Stage = Callable[[int], Iterable[Launch]]
 
 
 def flat(
-    device: Device, kernel: str, places: Mapping[str, Place], values: Values, items: int, registers: int = 0
+    device: Device,
+    kernel: str,
+    places: Mapping[str, Place],
+    values: Values,
+    items: int,
+    registers: int = 0,
+    label: str = "",
 ) -> Iterator[Launch]:
     """A kernel whose items do not cooperate, in each size of work group that is worth a try."""
-    launch = Launch(kernel, places, values | Values(passed={"items": items}), items, 1, registers)
+    values |= Values(passed={"items": items})
     spread = items >= 2 * 128 * device.units  # otherwise small groups keep more of the device busy
     for group in (128, 64, 256, 32, 8, 1) if spread and device.is_gpu else (64, 32, 128, 256, 8, 1):
         if group <= device.max_group:
-            yield replace(launch, group=group, label=f"group {group}")
+            yield Launch(kernel, places, values, items, group, registers, f"{label}groups of {group}")
 
 
 @cache

@@ -58,21 +58,16 @@ def _walk(task: Task, shape: Shape, x: View, y: View, function: str = "none", ot
     ]
     table = task.device.upload(np.array(outer, np.int32))
     places = {"x": x.operand.place, "other": other.operand.place, "axes": table, **task.results}
-    values = (
-        x.operand.describe("x", aligned[0])
-        | other.operand.describe("other", aligned[1])
-        | task.epilogue(aligned[2])
-        | Values(
-            traits={"function": function, "rank": len(outer), "x_repeats": not steps[0], "other_repeats": not steps[1]}
-            | {"length": length, "x_first": x.first, "y_first": y.first},
-        )
-    )
+    walk = {"rank": len(outer), "length": length, "x_first": x.first, "y_first": y.first}
+    repeats = {"x_repeats": not steps[0], "other_repeats": not steps[1]}
+    values = x.operand.describe("x", aligned[0]) | other.operand.describe("other", aligned[1])
+    values |= task.epilogue(aligned[2]) | Values(traits={"function": function, **walk, **repeats})
     device, items = task.device, math.prod(shape) // length * ceil_div(length, 4)
     return lambda batch: flat(device, "elementwise", places, values, batch * items)
 
 
 def _merge_axes(shape: Shape, views: Sequence[View]) -> list[list[int]]:
-    """Each axis's size and strides, innermost first. Axes that every view walks as one become one, but for the batch."""
+    """Each axis's size and strides, innermost first. Axes that all views walk as one are merged, but for the batch."""
     batch, *rest = ([size, *(view.strides[axis] for view in views)] for axis, size in enumerate(shape))
     merged: list[list[int]] = []
     for size, *strides in reversed(rest):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from zoo.backend import Group
-from zoo.graph import DType, Quantization, Tensor, TensorType, decode, ops
+from zoo.graph import DType, Quantization, Tensor, TensorType, decode, encode, ops
 from zoo_opencl.device import Device
 from zoo_opencl.launch import Memory, Place, Stage, Values
 
@@ -86,7 +86,7 @@ class Task:
 def number(name: str, type: TensorType) -> Values:
     """What NUMBER() needs."""
     quantization = type.quantization or Quantization(1.0)
-    scale = np.float32(quantization.scale).item()
+    scale = np.asarray(quantization.scale, np.float32).item()
     inverse = (np.float32(1) / np.float32(scale)).item()
     passed = {f"{name}_offset": int(quantization.offset), f"{name}_scale": scale, f"{name}_inverse": inverse}
     return Values(traits={f"{name}_type": type.dtype}, passed=passed)
@@ -99,7 +99,13 @@ def single(value: float) -> float:
 
 
 def activation(name: str, node: Tensor | None) -> Values:
-    op = node.op if node and isinstance(node.op, ops.Unary) else None
+    op = node.op if node and isinstance(node.op, ops.Unary) and not _clips_nothing(node, node.op) else None
     passed = {f"{name}_a": single(op.a if op else 0), f"{name}_b": single(op.b if op else 0)}
     function = Values(traits={f"{name}_function": op.function if op else "none"}, passed=passed)
     return function | number(name, node.inputs[0].type if node else FLOATS)
+
+
+def _clips_nothing(node: Tensor, op: ops.Unary) -> bool:
+    """As after calibration, where a ReLU's bounds become the ends of the 256 steps."""
+    same_steps = node.type.quantization and node.type.quantization == node.inputs[0].type.quantization
+    return bool(same_steps) and op.function == "clip" and encode(np.array([op.a, op.b]), node.type).tolist() == [0, 255]

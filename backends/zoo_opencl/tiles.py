@@ -18,7 +18,7 @@ class Product(NamedTuple):
     groups: int
     words: int
     mma: bool  # whether the matrix unit does it
-    after_depthwise: bool = False
+    gathered: int = 0  # the quads of a depthwise layer that are worked out for each unit of the left matrix
 
 
 class Tile(NamedTuple):
@@ -32,6 +32,7 @@ class Tile(NamedTuple):
     stages: int = 2
     registers: int = 255
     flipped: bool = False
+    repeats: int = 1
     slices: int = 1
 
     @property
@@ -39,30 +40,35 @@ class Tile(NamedTuple):
         return self.down * self.across * self.slices
 
     @property
-    def turns(self) -> tuple[int, int]:
-        """How many units of the left matrix, and quads of the right, an item fetches for each step."""
-        return ceil_div(self.rows * self.depth, 4 * self.across), ceil_div(self.quads * self.depth, self.down)
+    def height(self) -> int:
+        return self.rows * self.down // self.repeats
+
+    def turns(self, product: Product) -> tuple[int, int]:
+        """How many pieces of the left matrix, and quads of the right, an item fetches for each step."""
+        return ceil_div(self.height * self.depth * (product.gathered or 1), 4 * self.down * self.across), ceil_div(
+            self.quads * self.depth, self.down
+        )
 
     def count(self, product: Product) -> int:
-        down = ceil_div(product.rows, self.rows * self.down)
+        down = ceil_div(product.rows, self.height)
         return product.groups * down * ceil_div(product.quads, self.quads * self.across)
 
     def steps(self, product: Product, run: int) -> int:
         return ceil_div(product.words if self.slices == 1 else run, self.depth)
 
     def local_bytes(self, product: Product) -> int:
-        rows, quads = self.rows * self.down, self.quads * self.across
+        rows, quads = self.height, self.quads * self.across
         left = self.depth * (rows // 4 + 1) if self.flipped else rows * (self.depth // 4 + 1)
         stage = left + self.depth * (quads + 2 * product.mma)
         return 16 * self.slices * max(self.stages * stage, rows * quads if self.slices > 1 else 0)
 
     def __str__(self) -> str:
-        shape = f"{self.rows}x{4 * self.quads} by {self.down}x{self.across}x{self.slices}"
+        shape = f"{self.rows}x{4 * self.quads} by {self.down}x{self.across}x{self.slices}, {self.height} high"
         return f"{shape}, {self.stages}x{self.depth} deep, {self.registers} registers{', flipped' * self.flipped}"
 
 
 # The winners among several thousand on an H100: for products that fill the device many times, and for the rest.
-LARGE = (
+LARGE: tuple[Tile, ...] = (
     Tile(8, 2, 8, 16, depth=16, stages=1, registers=168, flipped=True),
     Tile(8, 2, 8, 8, depth=8, registers=128, flipped=True),
     Tile(8, 1, 16, 8, depth=16, stages=1, registers=128, flipped=True),
@@ -80,16 +86,19 @@ SMALL = (
     Tile(1, 1, 4, 8),
     Tile(1, 1, 4, 4),
 )
-LARGE_MMA = (
+LARGE_MMA: tuple[Tile, ...] = (
     Tile(4, 4, 32, 8, depth=16, registers=128),
     Tile(4, 4, 16, 8, depth=16, registers=168),
     Tile(4, 2, 16, 8, stages=1, registers=168),
     Tile(4, 2, 32, 4, stages=1, registers=168),
     Tile(4, 1, 32, 4, depth=16, registers=168),
 )
-SMALL_MMA = tuple(
-    Tile(*shape)
-    for shape in ((4, 2, 16, 8), (4, 2, 8, 8), (2, 2, 16, 8), (2, 2, 8, 16), (2, 2, 8, 8), (2, 2, 16, 4), (2, 1, 8, 4))
+SMALL_MMA = (
+    *(Tile(4, 2, down, 8) for down in (16, 8)),
+    *(Tile(2, 2, down, across) for down, across in ((16, 8), (8, 16), (8, 8), (16, 4))),
+    *(Tile(2, 1, 8, across, repeats=repeats) for across in (4, 8) for repeats in (1, 2, 4)),
+    Tile(2, 2, 8, 16, repeats=2),
+    Tile(2, 2, 8, 8, repeats=2),
 )
 # One item to a work group suits a CPU, and is the last resort anywhere.
 ALONE = (Tile(4, 2, 1, 1, depth=8, stages=1), Tile(4, 4, 1, 1, depth=8, stages=1), Tile(8, 2, 1, 1, depth=8, stages=1))
@@ -99,7 +108,8 @@ def plan_depth(device: Device, image: Product) -> tuple[int, int]:
     """How many runs a layer's sums are cut into, and their length: enough that one image keeps the device busy."""
     share = image.rows * image.quads * image.groups / device.units
     wanted = next(runs for least, runs in ((600, 1), (300, 2), (60, 4), (4, 8), (0, 16)) if share >= least)
-    most = device.max_group // (32 if image.mma else 16) if device.is_gpu and image.words >= 128 else 1
+    team, shallowest = (32, 64) if image.mma else (16, 128)
+    most = device.max_group // team if device.is_gpu and image.words >= shallowest else 1
     run = round_up(ceil_div(image.words, max(min(wanted, most), 1)), MAX_DEPTH)
     return ceil_div(image.words, run), run
 
@@ -111,7 +121,7 @@ def rank_tiles(device: Device, product: Product, runs: int, run: int, longest_ru
         if longest_run < product.words:  # a total beside each sum needs twice the registers, so the largest is out
             large = tuple(tile._replace(depth=max(tile.depth, 16), registers=255) for tile in large[1:])
         sliced = tuple(tile._replace(slices=runs) for tile in small)
-        fills = product.rows * product.quads * product.groups >= 2048 * device.units and not product.after_depthwise
+        fills = product.rows * product.quads * product.groups >= 2048 * device.units and not product.gathered
 
         def ranked(tiles: tuple[Tile, ...]) -> list[Tile]:
             fitted = filter(None, (next(_variants(device, product, tile), None) for tile in tiles))
@@ -127,12 +137,13 @@ def rank_tiles(device: Device, product: Product, runs: int, run: int, longest_ru
 
 def _variants(device: Device, product: Product, tile: Tile) -> Iterator[Tile]:
     """`tile` and its shallower forms, as far as the device and the product allow them."""
-    most_left = (2 if product.mma else 4) if product.after_depthwise else 16  # each of those is a whole convolution
     for depth in (32, 16, 8):
         for stages in range(tile.stages, 0, -1):
             variant = tile._replace(depth=depth, stages=stages)
-            left, right = variant.turns
-            wanted = depth == 8 or (depth <= tile.depth and depth < 2 * product.words and left <= most_left)
+            left, right = variant.turns(product)
+            wanted = depth == 8 or (
+                depth <= tile.depth and depth < 2 * product.words and (left <= 4 or not product.gathered)
+            )
             fits = variant.items <= device.max_group and variant.local_bytes(product) < device.local_bytes
             if wanted and fits and (depth == 8 or left + right <= 16):
                 yield variant
@@ -140,14 +151,14 @@ def _variants(device: Device, product: Product, tile: Tile) -> Iterator[Tile]:
 
 def _cost(device: Device, product: Product, run: int, tile: Tile) -> float:
     """Proportional to time. The weights were fitted to timings of ResNeXt50's, MobileNet's and YOLOv3's layers."""
-    (left, right), steps, sums = tile.turns, tile.steps(product, run), tile.rows * tile.quads
+    (left, right), steps, sums = tile.turns(product), tile.steps(product, run), tile.rows * tile.quads
     multiply, read = (0.1, 4) if product.mma else (4, 16)
-    gather = 620 * (1 + product.mma) * left if product.after_depthwise else 0
+    gather = 620 * left if product.gathered else 0
     step = tile.depth * (multiply * sums + read * (tile.rows / 4 + tile.quads)) + 135 * (left + right) + gather
     work = steps * step + 155 * sums
 
     # A compute unit runs four warps of 32 items at once, and hides waits among the groups that fit in its registers.
     groups, warps = ceil_div(tile.count(product), device.units), ceil_div(tile.items, 32)
-    registers = min(tile.registers, 4 * (sums + left + right) + (100 if product.after_depthwise else 48))
+    registers = min(tile.registers, 4 * (sums + left + right) + (100 if product.gathered else 48))
     rounds = ceil_div(groups, max(1, 2048 // (registers * warps)))
     return math.hypot(groups * warps / 4 * work, rounds * (work + 830 * steps))

@@ -18,6 +18,8 @@ class TunerFile:
 
     def __init__(self, path: Path | None, identity: Mapping[str, str]) -> None:
         self.path = path or home() / "tuner" / f"{digest(identity)}.json"
+        if self.path.is_dir():
+            raise Error(f"The tuner file {str(self.path)!r} is a folder. Name a file in it.")
         self.identity = dict(identity)
         self.choices, problem = self._read()
         if problem:

@@ -11,7 +11,7 @@ from zoo.resolving import find_model
 from zoo.weights import store
 
 
-@pytest.mark.parametrize(("target", "every"), [("neon", 1), ("reference", 50)])
+@pytest.mark.parametrize(("target", "every"), [("neon", 1), ("opencl", 50), ("reference", 50)])
 @pytest.mark.parametrize("name", ["resnext50", "resnet50", "mobilenet_v2"])
 def test_top_class_and_logit_are_timms(data, name, target, every):
     try:

@@ -1,7 +1,7 @@
 // Convolution straight from the caches, for layers with few inputs to each output: depthwise, narrow groups, first
 // layers. A work item makes ROWS x COLUMNS pixels of one quad of channels, and reads each input of theirs once.
-// Blocks divide the map exactly. DEPTHWISE quads span four groups; others lie within one, whose inputs are
-// taken IN_LANES at a time.
+// Blocks divide the map exactly, and are one pixel if the layer is dilated. DEPTHWISE quads span four groups; others
+// lie within one, whose inputs are taken IN_LANES at a time.
 
 kernel void direct(Source input, Source weights, Source residual, Target y, const Layer layer) {
     uint index = get_global_id(0);
@@ -20,15 +20,15 @@ kernel void direct(Source input, Source weights, Source residual, Target y, cons
     weights += quad;
     for (int first = DEPTHWISE ? channel : 0, count = DEPTHWISE ? 1 : (INPUTS + 3) / 4; count; count--, first += 4) {
         const int corner = (((image * HEIGHT + top) * WIDTH + left) * GROUPS + group) * INPUTS + first;
-        LOOP(down, (ROWS - 1) * STRIDE_Y + (KERNEL_HEIGHT - 1) * DILATION_Y + 1)
-        LOOP(right, (COLUMNS - 1) * STRIDE_X + (KERNEL_WIDTH - 1) * DILATION_X + 1) {
+        LOOP(down, (ROWS - 1) * STRIDE_Y + KERNEL_HEIGHT) LOOP(right, (COLUMNS - 1) * STRIDE_X + KERNEL_WIDTH) {
+            const int dy = down * DILATION_Y, dx = right * DILATION_X;
             Bits bits = zeros(x);
-            if (((uint)(top + down) < HEIGHT) & ((uint)(left + right) < WIDTH))
-                bits = read_bits(x, corner + (down * WIDTH + right) * GROUPS * INPUTS, IN_LANES < 4 && !DEPTHWISE ? IN_LANES : INPUTS - first);
+            if (((uint)(top + dy) < HEIGHT) & ((uint)(left + dx) < WIDTH))
+                bits = read_bits(x, corner + (dy * WIDTH + dx) * GROUPS * INPUTS, INPUTS - first);
             const float4 v = steps_of(x, bits);
             LOOP(r, ROWS) LOOP(c, COLUMNS) {
-                const int dy = down - r * STRIDE_Y, dx = right - c * STRIDE_X, ky = dy / DILATION_Y, kx = dx / DILATION_X;
-                if (dy < 0 || dx < 0 || dy % DILATION_Y || dx % DILATION_X || ky >= KERNEL_HEIGHT || kx >= KERNEL_WIDTH) continue;
+                const int ky = down - r * STRIDE_Y, kx = right - c * STRIDE_X;
+                if (ky < 0 || kx < 0 || ky >= KERNEL_HEIGHT || kx >= KERNEL_WIDTH) continue;
                 global const float4 *tap = (global const float4 *)weights + (ky * KERNEL_WIDTH + kx) * IN_LANES * quads;
                 sums[r][c] = multiply_add(DEPTHWISE ? v : v.xxxx, tap[0], sums[r][c]);
                 if (IN_LANES > 1) sums[r][c] = multiply_add(v.y, tap[quads], sums[r][c]);

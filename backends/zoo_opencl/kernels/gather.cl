@@ -1,4 +1,4 @@
-// Where gemm.cl's left matrix comes from, one unit of one row at a time.
+// Where gemm.cl's left matrix comes from, one piece of one row at a time.
 
 // An output pixel's window: its image's first input row, and its top left corner.
 typedef struct { int image, top, left; } Window;
@@ -12,28 +12,25 @@ INLINE Window window_of(Layer layer, uint pixel) {
 
 #if AFTER_DEPTHWISE
 // The left matrix is a depthwise convolution of x, worked out here to save its launch. The geometry is that layer's,
-// and the arithmetic is that of direct.cl.
+// the arithmetic is that of direct.cl, and a piece is a quad.
 INLINE Tensor gathered(Layer layer, Tensor x) { return (Tensor){0, x.stored, true, NUMBER(MIDDLE)}; }
 
-INLINE Bits gather(Layer layer, Tensor x, Source taps, Window window, int group, uint unit) {
-    Bits bits = 0;
-    LOOP(part, UNIT / 4) {
-        const int quad = min(unit, (uint)TAP_UNITS - 1) * (UNIT / 4) + part;
-        float4 sum = 0;
-        LOOP(down, KERNEL_HEIGHT) LOOP(right, KERNEL_WIDTH) {
-            Bits pixel = zeros(x);
-            if (((uint)(window.top + down) < HEIGHT) & ((uint)(window.left + right) < WIDTH))
-                pixel = read_bits(x, ((window.image + window.top + down) * WIDTH + window.left + right) * INPUTS + 4 * quad, 4);
-            sum = multiply_add(steps_of(x, pixel), as_float4(taps[(down * KERNEL_WIDTH + right) * (INPUTS / 4) + quad]), sum);
-        }
-        const Channels constants = read_channels(layer, taps + KERNEL_HEIGHT * KERNEL_WIDTH * (INPUTS / 4), quad);
-        const float4 result = result_of(layer, total_of(layer, sum), constants, NUMBER(FIRST));
-        const Bits next = encode(ACTIVATED(FIRST, result), NUMBER(MIDDLE));
-        bits = UNIT == 4 ? next : UNIT == 8 ? (Bits)(bits.zw, next.xy) : (Bits)(bits.yzw, next.x);
+INLINE Bits gather(Layer layer, Tensor x, Source taps, Window window, int group, uint piece) {
+    const int quads = INPUTS / 4, quad = PADDED_DEPTH ? min((int)piece, quads - 1) : piece;
+    float4 sum = 0;
+    LOOP(down, KERNEL_HEIGHT) LOOP(right, KERNEL_WIDTH) {
+        const int row = window.top + down, column = window.left + right;
+        Bits bits = zeros(x);
+        if (((uint)row < HEIGHT) & ((uint)column < WIDTH))
+            bits = read_bits(x, ((window.image + row) * WIDTH + column) * INPUTS + 4 * quad, 4);
+        sum = multiply_add(steps_of(x, bits), as_float4(taps[(down * KERNEL_WIDTH + right) * quads + quad]), sum);
     }
-    return PADDED_DEPTH && unit >= TAP_UNITS ? zeros(gathered(layer, x)) : bits;
+    const Channels constants = read_channels(layer, taps + KERNEL_HEIGHT * KERNEL_WIDTH * quads, quad);
+    const float4 result = result_of(layer, total_of(layer, sum), constants, NUMBER(FIRST));
+    return quad == piece ? encode(ACTIVATED(FIRST, result), NUMBER(MIDDLE)) : zeros(gathered(layer, x));
 }
 #else
+// A piece is a unit.
 INLINE Tensor gathered(Layer layer, Tensor x) { return x; }
 
 INLINE Bits gather(Layer layer, Tensor x, Source taps, Window window, int group, uint unit) {

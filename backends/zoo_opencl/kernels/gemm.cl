@@ -11,14 +11,14 @@
 // The members of a team take turns at `count` pieces of work.
 #define TURNS(count, members) (((count) + (members) - 1) / (members))
 #define HAS_TURN(index, count, members) ((count) % (members) == 0 || (index) < (count))
-#define LEFT_TURNS TURNS(TILE_ROWS * UNITS, TEAM)
+#define LEFT_TURNS TURNS(TILE_ROWS * PIECES, TEAM)
 #define RIGHT_TURNS TURNS(DEPTH * TILE_QUADS, TEAM)
 
 // A tile's corner, and an item's place in the teams that make it. Rows and quads past the edge repeat the last, and
 // are dropped when they are stored.
 typedef struct { int group, row, quad; uint slice, member; } Place;
 
-INLINE int row_at(Layer layer, Place p, int row) { return WHOLE_ROWS ? p.row + row : min(p.row + row, PIXELS - 1); }
+INLINE int row_at(Layer layer, Place p, int row) { return WHOLE_ROWS && REPEATS == 1 ? p.row + row : min(p.row + row, PIXELS - 1); }
 
 INLINE int quad_at(Layer layer, Place p, int quad) {
     return ALL_QUADS % TILE_QUADS == 0 ? p.quad + quad : min(p.quad + quad, ALL_QUADS - 1);
@@ -46,7 +46,7 @@ typedef struct { Bits left[LEFT_TURNS], right[RIGHT_TURNS]; } Share;
 
 INLINE void fetch(Layer layer, Share *share, Tensor x, Source taps, Tensor w, Place p, const Window *windows, uint step) {
     LOOP(turn, LEFT_TURNS) {
-        share->left[turn] = gather(layer, x, taps, windows[turn], p.group, step * UNITS + (p.member + turn * TEAM) % UNITS);
+        share->left[turn] = gather(layer, x, taps, windows[turn], p.group, step * PIECES + (p.member + turn * TEAM) % PIECES);
     }
     LOOP(turn, RIGHT_TURNS) {
         const uint index = p.member + turn * TEAM, word = HAS_TURN(index, DEPTH * TILE_QUADS, TEAM) ? index / TILE_QUADS : 0;
@@ -57,7 +57,7 @@ INLINE void fetch(Layer layer, Share *share, Tensor x, Source taps, Tensor w, Pl
 INLINE void put(const Share *share, Tensor x, Tensor w, Place p, local uint4 *left, local uint4 *right) {
     LOOP(turn, LEFT_TURNS) {
         const uint index = p.member + turn * TEAM;
-        if (HAS_TURN(index, TILE_ROWS * UNITS, TEAM)) put_left(left, index / UNITS, index % UNITS, words_of(x, share->left[turn]));
+        if (HAS_TURN(index, TILE_ROWS * PIECES, TEAM)) put_left(left, index / PIECES, index % PIECES, words_of(x, share->left[turn]));
     }
     LOOP(turn, RIGHT_TURNS) {
         const uint index = p.member + turn * TEAM;
@@ -84,7 +84,7 @@ void gemm(Source input, Source taps, Source weights, Source residual, Target y, 
     Window windows[LEFT_TURNS];
     LOOP(turn, LEFT_TURNS) {
         const uint index = p.member + turn * TEAM;
-        windows[turn] = window_of(layer, row_at(layer, p, HAS_TURN(index, TILE_ROWS * UNITS, TEAM) ? index / UNITS : 0));
+        windows[turn] = window_of(layer, row_at(layer, p, HAS_TURN(index, TILE_ROWS * PIECES, TEAM) ? index / PIECES : 0));
     }
     Share share;
     fetch(layer, &share, x, taps, w, p, windows, p.slice * STEPS);
@@ -119,6 +119,7 @@ void gemm(Source input, Source taps, Source weights, Source residual, Target y, 
         if (STAGES == 1) barrier(CLK_LOCAL_MEM_FENCE);
     }
 #define TOTAL(i, j) (MANY_RUNS ? plus(layer, totals[i][j], run_total(layer, sums[i][j])) : run_total(layer, sums[i][j]))
+#define IS_FIRST(i) (REPEATS == 1 || ROW_OF(i, down) < TILE_ROWS)
 
 #if SLICES == 1
     LOOP(j, QUADS) {
@@ -128,13 +129,15 @@ void gemm(Source input, Source taps, Source weights, Source residual, Target y, 
         LOOP(i, ROWS) added[i] = read_residual(layer, residual, output_at(layer, p, ROW_OF(i, down), quad), lanes);
         LOOP(i, ROWS) {
             const float4 result = result_of(layer, TOTAL(i, j), constants, NUMBER(SUM));
-            if (exists(layer, p, ROW_OF(i, down), quad))
+            if (IS_FIRST(i) && exists(layer, p, ROW_OF(i, down), quad))
                 finish(layer, y, output_at(layer, p, ROW_OF(i, down), quad), lanes, result, added[i]);
         }
     }
 #else
     if (STAGES > 1) barrier(CLK_LOCAL_MEM_FENCE);
-    LOOP(i, ROWS) LOOP(j, QUADS) shared[p.slice * PARTIALS + ROW_OF(i, down) * TILE_QUADS + j * ACROSS + across] = TOTAL(i, j);
+    LOOP(i, ROWS) LOOP(j, QUADS) {
+        if (IS_FIRST(i)) shared[p.slice * PARTIALS + ROW_OF(i, down) * TILE_QUADS + j * ACROSS + across] = TOTAL(i, j);
+    }
     barrier(CLK_LOCAL_MEM_FENCE);
     LOOP(turn, FINAL_TURNS) {
         const uint index = item + turn * TEAM * SLICES, row = index / TILE_QUADS, quad = index % TILE_QUADS;

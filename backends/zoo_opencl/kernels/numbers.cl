@@ -5,6 +5,7 @@
 
 // A quantized edge must round as the reference does, so products are fused into sums only by `multiply_add`.
 #pragma OPENCL FP_CONTRACT OFF
+#pragma clang diagnostic ignored "-Wconstant-logical-operand"
 
 #define INLINE static inline __attribute__((always_inline))
 #define LOOP(i, count) UNROLL for (int i = 0; i < (count); i++)

@@ -4,9 +4,10 @@
 // 32-bit words, and moves in units of four. Pitches are padded, to spread neighbours over the memory banks.
 
 #define TEAM (DOWN * ACROSS)
-#define TILE_ROWS (DOWN * ROWS)
+#define TILE_ROWS (DOWN * ROWS / REPEATS)  // the matrix unit needs 16, so a shorter tile is fed to it several times
 #define TILE_QUADS (ACROSS * QUADS)
 #define UNITS (DEPTH / 4)
+#define PIECES (UNITS * UNIT_PIECES)  // in which a row of the left tile is gathered
 #define RIGHT_PITCH (TILE_QUADS + 2 * MATRIX_UNIT)
 #define BAND (MATRIX_UNIT ? 4 : ACROSS < 8 ? ACROSS : 8)  // neighbouring items side by side, which share what they read
 
@@ -25,7 +26,12 @@ INLINE void put_left(local uint4 *left, int row, int unit, uint4 words) {
 #define LEFT_SIZE (TILE_ROWS * LEFT_PITCH)
 #define ROW_OF(i, down) ((i) * DOWN + (down))
 
-INLINE void put_left(local uint4 *left, int row, int unit, uint4 words) { left[row * LEFT_PITCH + unit] = words; }
+INLINE void put_left(local uint4 *left, int row, int piece, uint4 words) {
+    left += row * LEFT_PITCH;
+    if (UNIT_PIECES == 1) left[piece] = words;
+    if (UNIT_PIECES == 2) ((local uint2 *)left)[piece] = words.xy;
+    if (UNIT_PIECES == 4) ((local uint *)left)[piece] = words.x;
+}
 #endif
 
 #if !MATRIX_UNIT
@@ -69,13 +75,14 @@ INLINE void multiply_fragments(Layer layer, uint4 a, uint4 b, float4 *upper, flo
 
 INLINE void multiply(Layer layer, local const uint4 *left, local const uint4 *right, int down, int across,
                      float4 sums[ROWS][QUADS]) {
-    local const uint *a = (local const uint *)(left + down * LEFT_PITCH) + across % 4;
+    local const uint *a = (local const uint *)left + across % 4;
     local const uint2 *b = (local const uint2 *)(right + across % 4 * RIGHT_PITCH + across / 4 * 4) + down % 8;
     LOOP(k, DEPTH / 8) {
         uint4 columns[QUADS];
         LOOP(j, QUADS) columns[j] = (uint4)(b[2 * (8 * k * RIGHT_PITCH + j * ACROSS)], b[2 * ((8 * k + 4) * RIGHT_PITCH + j * ACROSS)]);
         LOOP(i, ROWS / 2) {
-            local const uint *upper = a + 8 * i * DOWN * LEFT_PITCH + 8 * k, *lower = upper + 4 * DOWN * LEFT_PITCH;
+            local const uint *upper = a + (uint)ROW_OF(2 * i, down) % TILE_ROWS * 4 * LEFT_PITCH + 8 * k;
+            local const uint *lower = a + (uint)ROW_OF(2 * i + 1, down) % TILE_ROWS * 4 * LEFT_PITCH + 8 * k;
             const uint4 rows = (uint4)(upper[0], lower[0], upper[4], lower[4]);
             LOOP(j, QUADS) multiply_fragments(layer, rows, columns[j], &sums[2 * i][j], &sums[2 * i + 1][j]);
         }
