@@ -19,7 +19,7 @@ def round_up(size: int, multiple: int) -> int:
 
 
 def allocate(size: int) -> np.ndarray:
-    """Zeroed bytes with slack behind them, in huge pages where the system has them. A forked child gets its own copy."""
+    """Zeroed bytes with slack behind them, in huge pages if the system has them. A forked child gets its own copy."""
     pages = mmap.mmap(-1, round_up(size + SLACK, HUGE_PAGE) + HUGE_PAGE, access=mmap.ACCESS_COPY)
     with suppress(AttributeError, OSError):
         pages.madvise(mmap.MADV_HUGEPAGE)
@@ -94,7 +94,7 @@ class Heap:
         array, self._free = self._free[:size], self._free[round_up(size, 64) :]
         return array.view(dtype).reshape(shape)
 
-    def keep(self, values: ArrayLike, dtype: DTypeLike = None) -> int:
+    def keep(self, values: ArrayLike, dtype: DTypeLike | None = None) -> int:
         """The address of a copy. Equal arrays share one, and so share its place in the caches."""
         array = np.ascontiguousarray(values, dtype)
         key = hashlib.sha256(array.data).digest()

@@ -1,7 +1,7 @@
 """Machine code for kernel specs, through a cache on disk.
 
-Each kernel is one file, named by a hash of all that went into it, checked when it is read and replaced atomically. So the
-cache is never stale and needs no lock, and a warm start does not import numba.
+Each kernel is one file, named by a hash of all that went into it, checked when it is read and replaced atomically. So
+the cache is never stale and needs no lock, and a warm start does not import numba.
 """
 
 import hashlib

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import accumulate
+from typing import NamedTuple
 
 from zoo.graph import Graph, Tensor, ops
 from zoo_neon.layers.base import Layer, pixels_of
@@ -16,43 +18,52 @@ def place_constants(layers: Sequence[Layer], heap: Heap) -> dict[Tensor, Place]:
 
 def place(region: Graph, layers: Sequence[Layer], batch: int) -> dict[Tensor, Place]:
     dense = {*region.inputs, *region.outputs, *(node.inputs[0] for node in region.nodes if _needs_dense_input(node))}
-    # Each of these lies inside another tensor, so many bytes into its rows.
-    inside: dict[Tensor, tuple[Tensor, int]] = {}
-    for node in region.nodes:
-        x, size = node.inputs[0], node.dtype.storage.itemsize
-        along_rows = getattr(node.op, "axis", None) == len(node.shape) - 1
-        if isinstance(node.op, ops.Reshape):
-            if _same_numbers(x, node) and node not in region.outputs:  # each output is an array of its own
-                inside[node] = x, 0
-        elif isinstance(node.op, ops.Slice) and along_rows and node.op.indices.step == 1:
-            if node not in dense and _same_numbers(x, node):
-                inside[node] = x, node.op.indices.start * size
-        elif isinstance(node.op, ops.Concat) and along_rows:
-            offset = 0
-            for part in node.inputs:
-                if part.batched and part not in dense and part not in inside and _same_numbers(part, node):
-                    inside[part] = node, offset
-                offset += _row_bytes(part)
+    guests = _guests(region, dense)
+    homes: dict[Tensor, Place] = {}
 
-    places: dict[Tensor, Place] = {}
-
-    def find(x: Tensor) -> Place:
-        if x not in places and x in inside:
-            host, offset = inside[x]
-            pitch = _row_bytes(x) if isinstance(x.op, ops.Reshape) else find(host).pitch
-            places[x] = Place(find(host).start + offset, pitch)
-        elif x not in places:
+    def home(x: Tensor) -> Place:
+        nested = []
+        while x not in homes and x in guests:
+            nested.append(x)
+            x = guests[x].host
+        if x not in homes:
             pitch = _row_bytes(x) if x in dense else roomy_pitch(x)
-            places[x] = Place(Buffer(batch * pixels_of(x) * pitch).at(), pitch)
-        return places[x]
+            homes[x] = Place(Buffer(batch * pixels_of(x) * pitch).at(), pitch)
+        for guest in reversed(nested):
+            homes[guest] = Place(homes[x].start + guests[guest].offset, guests[guest].pitch or homes[x].pitch)
+            x = guest
+        return homes[x]
 
-    placed = {x: find(x) for x in region.inputs}
+    places = {x: home(x) for x in region.inputs}
     for layer in layers:
         by_columns = layer.shares_columns(batch)
-        if by_columns is None:
-            by_columns = placed[layer.x].by_columns
-        placed[layer.output] = replace(find(layer.output), by_columns=by_columns)
-    return placed
+        by_columns = places[layer.x].by_columns if by_columns is None else by_columns
+        places[layer.output] = replace(home(layer.output), by_columns=by_columns)
+    return places
+
+
+class _Guest(NamedTuple):
+    host: Tensor
+    offset: int  # into each of the host's rows
+    pitch: int | None = None  # if not the host's
+
+
+def _guests(region: Graph, dense: set[Tensor]) -> dict[Tensor, _Guest]:
+    """The tensors that can lie inside another."""
+    guests = {}
+    for node in region.nodes:
+        x, along_rows = node.inputs[0], getattr(node.op, "axis", None) == len(node.shape) - 1
+        if isinstance(node.op, ops.Reshape):
+            if _same_numbers(x, node) and node not in region.outputs:  # each output is an array of its own
+                guests[node] = _Guest(x, 0, _row_bytes(node))
+        elif isinstance(node.op, ops.Slice) and along_rows:
+            if _same_numbers(x, node) and node not in dense and node.op.indices.step == 1:
+                guests[node] = _Guest(x, node.op.indices.start * node.dtype.storage.itemsize)
+        elif isinstance(node.op, ops.Concat) and along_rows:
+            for part, offset in zip(node.inputs, accumulate(map(_row_bytes, node.inputs), initial=0), strict=False):
+                if _same_numbers(part, node) and part.batched and part not in dense and part not in guests:
+                    guests[part] = _Guest(node, offset)
+    return guests
 
 
 def roomy_pitch(x: Tensor) -> int:

@@ -12,7 +12,7 @@ from zoo_neon import native
 from zoo_neon.kernels.contracts import LOCAL, SLACK, Job, Spec
 from zoo_neon.memory import Address, Buffer, allocate, round_up
 
-SPARE_BYTES = 1 << 26  # the most that the arena may grow for the sake of speed
+SPARE_BYTES = 1 << 25  # the most that the arena may grow for the sake of speed
 
 
 class Call(NamedTuple):
@@ -36,9 +36,10 @@ class Schedule:
         flat = {key: list(_flatten(arguments)) for key, arguments in distinct.items()}
         fields = list(chain(*flat.values()))
         buffers = {key: {x.buffer: None for x in some if isinstance(x, Address)} for key, some in flat.items()}
+        mentions: dict[Buffer, list[int]] = {end: [] for end in ends}
 
         def touched(run: Iterable[Call], local: bool) -> list[Buffer]:
-            return [x for call in run for x in buffers[id(call.arguments)] if x.local == local and x not in ends]
+            return [x for call in run for x in buffers[id(call.arguments)] if x.local == local and x not in mentions]
 
         shared = _plan_by_size([touched(chain(*stage), local=False) for stage in stages])
         local_uses = [touched([call], local=True) for call in calls]
@@ -55,8 +56,10 @@ class Schedule:
 
         first_argument = self._keep([resolve(x) for x in fields])
         self._arguments = self._memory[-1]
-        mentions = (np.flatnonzero([isinstance(x, Address) and x.buffer is end for x in fields]) for end in ends)
-        self._mentions = [(indices, self._arguments[indices]) for indices in mentions]
+        for index, x in enumerate(fields):
+            if isinstance(x, Address) and x.buffer in mentions:
+                mentions[x.buffer].append(index)
+        self._mentions = [(np.array(mentions[end], int), self._arguments[mentions[end]]) for end in ends]
         where = dict(zip(flat, accumulate((8 * len(x) for x in flat.values()), initial=first_argument), strict=False))
         counters = round_up(len(stages), 16)  # each thread's are in cache lines of their own
         job = Job(
@@ -82,16 +85,20 @@ class Schedule:
 
 def _plan_by_size(uses: Sequence[Sequence[Buffer]]) -> Arena[Buffer]:
     """Only buffers of one size share memory. Threads split those alike, so each keeps writing lines that it owns."""
-    kinds: dict[int, dict[Buffer, int]] = {}
-    for buffer in chain(*uses):
-        kinds.setdefault(buffer.size, {})[buffer] = buffer.size
-    offsets, size = {}, 0
-    for sizes in kinds.values():
-        part = plan_arena(sizes, uses)
-        offsets |= {buffer: size + offset for buffer, offset in part.offsets.items()}
-        size += part.size
-    packed = plan_arena({buffer: buffer.size for buffer in offsets}, uses)
-    return Arena(offsets, size) if size <= packed.size + SPARE_BYTES else packed
+    packed = plan_arena({buffer: buffer.size for buffer in chain(*uses)}, uses)
+    kinds: dict[int, dict[int, list[Buffer]]] = {}
+    for stage, buffers in enumerate(uses):
+        for buffer in buffers:
+            kinds.setdefault(buffer.size, {}).setdefault(stage, []).append(buffer)
+    offsets: dict[Buffer, int] = {}
+    total = 0
+    for size, stages in kinds.items():
+        part = plan_arena(dict.fromkeys(chain(*stages.values()), size), stages.values())
+        offsets |= {buffer: total + offset for buffer, offset in part.offsets.items()}
+        total += part.size
+        if total > packed.size + SPARE_BYTES:
+            return packed
+    return Arena(offsets, total)
 
 
 def _flatten(arguments: tuple[Any, ...]) -> Iterator[Any]:

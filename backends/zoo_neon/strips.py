@@ -65,17 +65,22 @@ class Strips:
 
 def join_into_strips(region: Graph, layers: Sequence[Layer]) -> list[Layer | Strips]:
     """`layers`, with neighbours joined into strips in the way that gains most."""
-    best: list[tuple[float, list[Layer | Strips]]] = [(0, [])]  # for each beginning of `layers`
+    # For each beginning of `layers`: the best gain, what that ends in, and how many layers come before it.
+    best: list[tuple[float, Layer | Strips, int]] = [(0, layers[0], 0)]
     run: list[BandedLayer] = []
-    for layer in layers:
+    for index, layer in enumerate(layers):
         joins = bool(run) and region.only_reader(run[-1].output) is layer.node
         run = [*run[1 - LONGEST :] * joins, layer] if isinstance(layer, BandedLayer) and _may_join(layer) else []
-        choices: list[tuple[float, list[Layer | Strips]]] = [(best[-1][0], [*best[-1][1], layer])]
+        best.append((best[index][0], layer, index))
         for length in range(2, len(run) + 1):
-            strips, (gain, earlier) = Strips(run[-length:]), best[-length]
-            choices.append((gain + strips.gain(), [*earlier, strips]))
-        best.append(max(choices, key=lambda choice: choice[0]))
-    return best[-1][1]
+            strips, earlier = Strips(run[-length:]), index + 1 - length
+            if (gain := best[earlier][0] + strips.gain()) > best[-1][0]:
+                best[-1] = gain, strips, earlier
+    joined, count = [], len(layers)
+    while count:
+        _, last, count = best[count]
+        joined.append(last)
+    return joined[::-1]
 
 
 def _may_join(layer: Layer) -> bool:

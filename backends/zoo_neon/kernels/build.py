@@ -5,10 +5,11 @@ from collections.abc import Callable
 from typing import Any, get_type_hints
 
 from llvmlite import binding, ir
-from numba import njit, types
+from numba import types
 
 from zoo_neon.kernels import contracts, direct, driver, elementwise, gather, gemm, resample, rowwise, skipping, winograd
 from zoo_neon.kernels.contracts import LOCAL, Spec
+from zoo_neon.kernels.staging import subroutine
 
 KERNELS: dict[type[Spec], Callable[[Any], Callable[..., None]]] = {
     contracts.Gemm: gemm.gemm,
@@ -34,7 +35,8 @@ def optimized_module(spec: Spec, symbol: str, machine: binding.TargetMachine) ->
     function = KERNELS[type(spec)](spec)
     annotations = get_type_hints(function)
     signature = tuple(_numba_type(annotations[name]) for name in inspect.signature(function).parameters)
-    compiled = njit(signature, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)(function)
+    compiled = subroutine(function)
+    compiled.compile(signature)
     module = binding.parse_assembly(compiled.inspect_llvm(signature))
     name = compiled.overloads[signature].fndesc.mangled_name
     module.link_in(binding.parse_assembly(str(_entry_point(symbol, name, signature, module))))
@@ -54,7 +56,7 @@ def _numba_type(annotation: type) -> types.Type:
     return types.BaseTuple.from_types([_numba_type(field) for field in get_type_hints(annotation).values()], annotation)
 
 
-def _leaves(kind: types.Type) -> int:
+def _leaves(kind: Any) -> int:
     return sum(map(_leaves, kind)) if isinstance(kind, types.BaseTuple) else 1
 
 

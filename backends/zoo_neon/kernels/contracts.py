@@ -5,6 +5,7 @@ through tables of int32 pixel numbers, in which -1 is padding. Pitches and strid
 `SLACK` bytes past the data, into lanes that are never stored.
 """
 
+import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -16,6 +17,7 @@ LOCAL = 1 << 62  # added to an argument that is an offset in the running thread'
 SKIP_WORDS = 64  # inputs per bit mask, and so rows of weights in the first-level cache at a time
 SKIP_VECTORS = 8
 ENTRY_BYTES = 16  # a block's bit mask, and its address
+IDENTITY = {"max": -math.inf, "min": math.inf}  # of other reductions, zero
 
 Pointer = Any  # an `Address` while a schedule is laid out, and an integer in the kernel
 Reads = tuple[tuple[int, ...], ...]
@@ -208,7 +210,7 @@ class WinogradOutputArguments(NamedTuple):
 
 @dataclass(frozen=True)
 class Gather(Spec):
-    """Combines each pixel's taps: by a pool's or a reduction's function, "blend" or "depthwise"."""
+    """Combines each pixel's taps: by a pool's or a reduction's function, "blend" or "depthwise". Rows are lines."""
 
     dtype: DType
     finish: Finish
@@ -216,11 +218,22 @@ class Gather(Spec):
     vectors: int
 
 
+class Axis(NamedTuple):
+    sources: Pointer  # (outputs, taps) int32, in pixels
+    weights: Pointer  # (outputs, taps) float32: a blend's or, for a mean, how many taps count
+    taps: int
+
+
 class GatherArguments(NamedTuple):
-    source: Source
+    x: Pointer
+    pitch: int
+    padding: Pointer
+    down: Axis
+    across: Axis
+    out_width: int
     finish: FinishArguments
-    weights: Pointer  # a mean's (rows,) counts, a blend's (rows, taps), or depthwise (taps, channels)
-    weights_pitch: int
+    filters: Pointer  # for depthwise: (taps, channels)
+    filters_pitch: int
 
 
 @dataclass(frozen=True)

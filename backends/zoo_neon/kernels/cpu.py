@@ -1,10 +1,16 @@
 """The CPU that kernels are built for, and the tiles that suit it."""
 
+import ctypes
 import os
 import platform
+import sys
 from dataclasses import dataclass
 
 from llvmlite import binding
+
+ARM = platform.machine().lower() in ("aarch64", "arm64")
+X86 = platform.machine().lower() in ("x86_64", "amd64")
+_AT_HWCAP, _AT_HWCAP2 = 16, 26
 
 
 @dataclass(frozen=True)
@@ -25,13 +31,17 @@ PORTABLE = VectorSet("portable", 4, 16, (8, 4), (7, 4), 0.5, 1 << 18)
 
 
 def _features() -> str:
-    """As numba chooses them, so that its variables select another vector set here too."""
-    if "NUMBA_CPU_FEATURES" in os.environ or NAME == "generic":
+    """numba's variables select another vector set here too."""
+    if "NUMBA_CPU_FEATURES" in os.environ or os.environ.get("NUMBA_CPU_NAME") == "generic":
         return os.environ.get("NUMBA_CPU_FEATURES", "")
-    try:
-        return binding.get_host_cpu_features().flatten()
-    except RuntimeError:  # LLVM cannot tell on some systems
-        return ""
+    if not ARM:
+        return binding.get_host_cpu_features().flatten() if X86 else ""
+    if sys.platform != "linux":
+        return "+neon,+dotprod" if sys.platform == "darwin" else "+neon"
+    # LLVM does not report these two. The kernel does, and only if every core of a big.LITTLE CPU has them.
+    capabilities = ctypes.CDLL(None).getauxval
+    dotprod, bf16 = capabilities(_AT_HWCAP) >> 20 & 1, capabilities(_AT_HWCAP2) >> 14 & 1
+    return f"+neon,-sve,{'-+'[dotprod]}dotprod,{'-+'[bf16]}bf16"
 
 
 def has(*features: str) -> bool:
@@ -41,8 +51,6 @@ def has(*features: str) -> bool:
 NAME = os.environ.get("NUMBA_CPU_NAME") or binding.get_host_cpu_name()
 FEATURES = _features()
 _ENABLED = {feature[1:] for feature in FEATURES.split(",") if feature.startswith("+")}
-ARM = platform.machine().lower() in ("aarch64", "arm64")
-X86 = platform.machine().lower() in ("x86_64", "amd64")
 VECTORS = (
     NEON if ARM else AVX512 if has("avx512f", "avx512bw", "avx512vl") else AVX2 if has("avx2", "fma") else PORTABLE
 )

@@ -1,8 +1,8 @@
 """Depthwise convolution, and groups narrower than a vector, with every lane busy.
 
 A window of a few lines slides along the map in registers, so that each step loads only its new columns. In a group, sum
-d of a lane holds that input channel's share of output channel `lane ^ d`. So the taps need no shuffles, and a few at the
-end bring each share home.
+d of a lane holds that input channel's share of output channel `lane ^ d`. So the taps need no shuffles, and a few at
+the end bring each share home.
 """
 
 from collections.abc import Callable

@@ -1,27 +1,24 @@
 """Walks a job's stages on every thread that turns up, with no Python between them.
 
-Each thread has a share of a stage's tasks, so that its data stays in its own cache. It takes from the front of its share,
-and then from the back of the others'. A stage ends when its tasks are done, whichever threads did them.
+Each thread has a share of a stage's tasks, so that its data stays in its own cache. It takes from the front of its
+share, and then from the back of the others'. A stage ends when its tasks are done, whichever threads did them.
 """
 
 import sys
 from collections.abc import Callable
 
-import numba
 from llvmlite import ir
 
 from zoo_neon.kernels import cpu, simd
 from zoo_neon.kernels.contracts import Driver, Job
 from zoo_neon.kernels.simd import VOID, invoke, pointer, read, write
-from zoo_neon.kernels.staging import I8, I32, I64, Value, builder, call, unrolled
+from zoo_neon.kernels.staging import I8, I32, I64, Value, builder, call, subroutine, unrolled
 
 # The mailbox, by byte: how many jobs were ever posted, the open one, its stages, and the helpers that are inside it.
 POSTED, JOB, FIRST_STAGE, STOP_STAGE, VISITORS = 0, 8, 16, 24, 128
 IDLE_SPINS = 20_000  # a few tenths of a millisecond, and then a helper goes back to sleep
 PATIENT_SPINS = 2_000  # after these, the thread that we wait for may need our core
 FROM_BACK = 1 << 32
-
-subroutine = numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
 
 
 @unrolled

@@ -16,11 +16,11 @@ def elementwise(spec: Elementwise) -> Callable[..., None]:
     @unrolled
     def find(p: ElementwiseArguments, row: Value, column: Value) -> list[Value]:
         offsets = [load(p.offsets + (row * 4 + index) * 8, I64) for index in range(4)]
-        return [view.start + offset + column * view.column_stride for view, offset in zip(p, offsets, strict=False)]
+        return [view.start + offset + column * view.column_stride for view, offset in zip(p[:4], offsets, strict=True)]
 
     @unrolled
     def compute(p: ElementwiseArguments, runs: list[Value], at: Value) -> None:
-        *inputs, residual, out = (run + at * view.stride for view, run in zip(p, runs, strict=False))
+        *inputs, residual, out = (run + at * view.stride for view, run in zip(p[:4], runs, strict=True))
         operands = [
             load_real(address, dtype, edge(p.finish.edges, name, lanes), lanes, repeat)
             for name, address, dtype, repeat in zip("xy", inputs, spec.dtypes, spec.repeats, strict=False)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from zoo_neon.kernels.simd import at_least, at_most, clamp, fma, is_nan, lanewise, where
 from zoo_neon.kernels.staging import F32, I32, Value
 
+ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in a float's low bits
 _LN2_HIGH = 355 / 512  # few enough bits that whole multiples of it are exact
 _LN2_LOW = math.log(2) - _LN2_HIGH
 
@@ -21,8 +22,8 @@ def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
 def _exp_parts(x: Value) -> tuple[Value, Value]:
     """(n, m) such that e^x = 2^n * (1 + m)."""
     x = clamp(x, -104.0, 89.0)
-    shifted = fma(x, 1 / math.log(2), 1.5 * 2**23)  # leaves the nearest integer in the low bits
-    n = shifted - 1.5 * 2**23
+    shifted = fma(x, 1 / math.log(2), ROUNDER)
+    n = shifted - ROUNDER
     rest = fma(n, -_LN2_LOW, fma(n, -_LN2_HIGH, x))
     series = polynomial(rest, [1 / math.factorial(power) for power in range(1, 8)])
     return shifted.view(I32) - 0x4B400000, rest * series

@@ -1,18 +1,15 @@
 """Whatever combines a list of pixels channel by channel: pools, reductions, resizes and any depthwise shape."""
 
-import math
 from collections.abc import Callable
 
 from zoo_neon.kernels import simd
-from zoo_neon.kernels.contracts import Gather, GatherArguments
+from zoo_neon.kernels.contracts import IDENTITY, Axis, Gather, GatherArguments
 from zoo_neon.kernels.cpu import LANES
 from zoo_neon.kernels.finish import Finisher
 from zoo_neon.kernels.functions import BINARY
-from zoo_neon.kernels.numbers import edge, load_steps, load_wide, locate, multiply_add, scaled, sums_of
+from zoo_neon.kernels.numbers import edge, load_steps, load_wide, multiply_add, scaled, sums_of
 from zoo_neon.kernels.simd import fma, load
 from zoo_neon.kernels.staging import F32, Value, unrolled
-
-IDENTITY = {"max": -math.inf, "min": math.inf}
 
 
 def gather(spec: Gather) -> Callable[..., None]:
@@ -26,36 +23,50 @@ def gather(spec: Gather) -> Callable[..., None]:
             return [load(p.finish.bias + (channel + at) * 4, sums, LANES) for at in starts]
         return [simd.constant(F32, IDENTITY.get(function, 0.0), LANES)] * spec.vectors
 
-    def combine(p: GatherArguments, total: Value, pixel: Value, row: Value, tap: Value, channel: Value) -> Value:
-        if function == "depthwise":
-            weights = load(p.weights + tap * p.weights_pitch + channel * 4, sums, LANES)
-            return multiply_add(total, load_wide(pixel + channel * size, spec.dtype), weights)
-        x = load_steps(pixel + channel * size, spec.dtype, edge(p.finish.edges, "x"))
-        if function == "blend":
-            return fma(x, load(p.weights + row * p.weights_pitch + tap * 4, F32), total)
-        return BINARY[function](total, x) if function in IDENTITY else total + (x * x if function == "l2" else x)
+    @unrolled
+    def accumulate(
+        p: GatherArguments, totals: list[Value], y: Value, x: Value, i: Value, j: Value, channel: Value
+    ) -> list[Value]:
+        line, column = (
+            simd.table_entry(a.sources, at * a.taps + tap) for a, at, tap in ((p.down, y, i), (p.across, x, j))
+        )
+        pixel = simd.where((line | column) < 0, p.padding, p.x + (line + column) * p.pitch) + channel * size
+
+        def combine(total: Value, at: int) -> Value:
+            if function == "depthwise":
+                filters = load(p.filters + (i * p.across.taps + j) * p.filters_pitch + (channel + at) * 4, sums, LANES)
+                return multiply_add(total, load_wide(pixel + at * size, spec.dtype), filters)
+            value = load_steps(pixel + at * size, spec.dtype, edge(p.finish.edges, "x"))
+            if function == "blend":
+                return fma(value, _weight(p.down, y, i) * _weight(p.across, x, j), total)
+            if function in IDENTITY:
+                return BINARY[function](total, value)
+            return total + (value * value if function == "l2" else value)
+
+        return list(map(combine, totals, starts))
 
     @unrolled
-    def accumulate(p: GatherArguments, totals: list[Value], row: Value, tap: Value, channel: Value) -> list[Value]:
-        pixel = locate(p.source, row, tap)
-        return [combine(p, total, pixel, row, tap, channel + at) for total, at in zip(totals, starts, strict=True)]
-
-    @unrolled
-    def finish(p: GatherArguments, totals: list[Value], row: Value, channel: Value, count: Value) -> None:
+    def finish(p: GatherArguments, totals: list[Value], y: Value, x: Value, channel: Value, count: Value) -> None:
         if function in ("mean", "l2"):
-            totals = [total / load(p.weights + row * p.weights_pitch, F32) for total in totals]
+            totals = [total / (_weight(p.down, y, 0) * _weight(p.across, x, 0)) for total in totals]
         if function == "l2":
             totals = [simd.lanewise("sqrt", total) for total in totals]
         if function != "depthwise":
             totals = [scaled(total, spec.dtype, edge(p.finish.edges, "x")) for total in totals]
-        Finisher(spec.finish, p.finish).tile([totals], [row], channel, count)
+        Finisher(spec.finish, p.finish).tile([totals], [y * p.out_width + x], channel, count)
 
-    def kernel(p: GatherArguments, first_row: int, stop_row: int, first_channel: int, stop_channel: int) -> None:
-        for row in range(first_row, stop_row):
-            for channel in range(first_channel, stop_channel, width):
-                totals = start(p, channel)
-                for tap in range(p.source.taps):
-                    totals = accumulate(p, totals, row, tap, channel)
-                finish(p, totals, row, channel, stop_channel - channel)
+    def kernel(p: GatherArguments, first_line: int, stop_line: int, first_channel: int, stop_channel: int) -> None:
+        for y in range(first_line, stop_line):
+            for x in range(p.out_width):
+                for channel in range(first_channel, stop_channel, width):
+                    totals = start(p, channel)
+                    for i in range(p.down.taps):
+                        for j in range(p.across.taps):
+                            totals = accumulate(p, totals, y, x, i, j, channel)
+                    finish(p, totals, y, x, channel, stop_channel - channel)
 
     return kernel
+
+
+def _weight(axis: Axis, at: Value, tap: Value | int) -> Value:
+    return load(axis.weights + (at * axis.taps + tap) * 4, F32)

@@ -1,5 +1,8 @@
 """All that differs between number types: how values are loaded, multiplied and stored."""
 
+from collections.abc import Sequence
+from typing import Any
+
 from llvmlite import ir
 
 from zoo.graph import DType
@@ -7,7 +10,7 @@ from zoo_neon.kernels import cpu, simd
 from zoo_neon.kernels.contracts import EDGES, Edge, Source, product_for
 from zoo_neon.kernels.cpu import LANES
 from zoo_neon.kernels.simd import fma, load, where
-from zoo_neon.kernels.staging import F32, I8, I16, I32, Value, call
+from zoo_neon.kernels.staging import F32, I1, I8, I16, I32, I64, Value, builder, call, shaped
 
 _STORED = {DType.F32: F32, DType.BF16: I16, DType.F16: I16, DType.U8: I8}
 _CONVERTS_HALVES = cpu.ARM or cpu.has("f16c")
@@ -23,8 +26,8 @@ class _BFloat(ir.Type):
 _BFLOAT = _BFloat()
 
 
-def edge(edges: Value, name: str, lanes: int = LANES) -> Edge:
-    """The constants of one of `EDGES`, in every lane. Those that go unused cost nothing."""
+def edge(edges: Value, name: str, lanes: int = LANES) -> Any:
+    """The `Edge` of one of `EDGES`, with each constant in every lane. Those that go unused cost nothing."""
     count = len(Edge._fields)
     start = edges + EDGES.index(name) * count * 4
     return Edge._make(load(start + index * 4, F32).splat(lanes) for index in range(count))
@@ -103,6 +106,20 @@ def multiply_add(total: Value, x: Value, weights: Value) -> Value:
     return total + _pairs_product(x, weights)  # the high half of each x is zero
 
 
+def high_product(x: Value, multiplier: Value) -> Value:
+    """(x * multiplier + 2^30) >> 31, on int32 lanes."""
+    if cpu.ARM:
+        return call("llvm.aarch64.neon.sqrdmulh.v4i32", x.type, x, multiplier)
+
+    def product(lanes: Sequence[int]) -> Value:
+        """Spelt so that it is x86's multiply of the even lanes into 64 bits."""
+        first, second = ((value.shuffle(lanes).view(I64, LANES // 2) << 32) >> 32 for value in (x, multiplier))
+        return first * second + (1 << 30)
+
+    even, odd = product(range(LANES)) >> 31, product([lane | 1 for lane in range(LANES)]) << 1
+    return where(Value(shaped(I1, LANES)([1, 0] * (LANES // 2))), even.view(I32, LANES), odd.view(I32, LANES))
+
+
 def _pairs_product(x: Value, weights: Value) -> Value:
     name = "llvm.x86.avx512.pmaddw.d.512" if LANES == 16 else "llvm.x86.avx2.pmadd.wd"
     return call(name, ir.VectorType(I32, LANES), x.view(I16, 2 * LANES), weights.view(I16, 2 * LANES))
@@ -138,6 +155,8 @@ class Multiplier:
             return fma(word, weights, total)
         if self.instruction == "vpmaddwd":
             return total + _pairs_product(word, weights)
+        if cpu.ARM:  # numba compiles this function too, for the CPU that LLVM sees, which may lack the instruction
+            set.add(builder().function.attributes, f'"target-features"="{cpu.FEATURES}"')
         name, element, depth = {
             "vdpbf16ps": ("llvm.x86.avx512bf16.dpbf16ps.512", _BFLOAT, 2),
             "vpdpbusd": (f"llvm.x86.avx512.vpdpbusd.{LANES * 32}", I8, 4),

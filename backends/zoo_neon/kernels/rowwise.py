@@ -3,11 +3,10 @@
 from collections.abc import Callable
 
 from zoo_neon.kernels import simd
-from zoo_neon.kernels.contracts import Rowwise, RowwiseArguments
+from zoo_neon.kernels.contracts import IDENTITY, Rowwise, RowwiseArguments
 from zoo_neon.kernels.cpu import LANES
 from zoo_neon.kernels.finish import Finisher
 from zoo_neon.kernels.functions import BINARY, exp
-from zoo_neon.kernels.gather import IDENTITY
 from zoo_neon.kernels.numbers import edge, load_steps, scaled
 from zoo_neon.kernels.staging import F32, Value, unrolled
 

@@ -23,7 +23,7 @@ from zoo_neon.kernels.cpu import LANES, VECTORS
 from zoo_neon.kernels.finish import Finisher
 from zoo_neon.kernels.numbers import Multiplier, locate, sums_of
 from zoo_neon.kernels.simd import LINE, invoke, load, read, write
-from zoo_neon.kernels.staging import I64, Value, call, unrolled
+from zoo_neon.kernels.staging import I1, I64, Value, call, unrolled
 
 SUMS_BYTES = SKIP_VECTORS * LANES * 4
 
@@ -37,7 +37,7 @@ def count_bits(mask: Value) -> Value:
 
 @unrolled
 def lowest_bit(mask: Value) -> Value:
-    return call("llvm.cttz.i64", I64, mask, simd.constant(ir.IntType(1), 1))
+    return call("llvm.cttz.i64", I64, mask, simd.constant(I1, 1))
 
 
 @unrolled

@@ -10,12 +10,13 @@ from contextvars import ContextVar
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import njit, types
 from numba.core import cgutils
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic, models, register_model
 
-F32, I8, I16, I32, I64 = ir.FloatType(), ir.IntType(8), ir.IntType(16), ir.IntType(32), ir.IntType(64)
+F32 = ir.FloatType()
+I1, I8, I16, I32, I64 = map(ir.IntType, (1, 8, 16, 32, 64))
 
 _builder: ContextVar[ir.IRBuilder] = ContextVar("builder")
 builder = _builder.get
@@ -101,6 +102,12 @@ def call(name: str, result: ir.Type, *arguments: Value) -> Value:
     signature = ir.FunctionType(result, [argument.type for argument in arguments])
     function = cgutils.get_or_insert_function(builder().module, signature, name)
     return Value(builder().call(function, [argument.llvm for argument in arguments]))
+
+
+def subroutine(function: Callable[..., Any]) -> Any:
+    """Ordinary numba, which only other machine code calls."""
+    options: Any = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return njit(**options)(function)
 
 
 def unrolled(function: Callable[..., Any]) -> Any:

@@ -102,24 +102,27 @@ class Ending:
         if weights is not None:
             del tensors["y"]
         edges = {name: _edge(tensor) for name, tensor in tensors.items() if tensor}
-        before, after = (getattr(tensor and tensor.op, "function", None) for tensor in map(tensors.get, EDGES[4::2]))
-        self.spec = Finish(group.output.dtype, before, bool(group.add), after)
-        self._bias = self._multipliers = self._shifts = 0
-
-        if weights is not None:
-            x, filters, biases = head.inputs
-            bias = wide_values(biases)
-            if x.type.quantization:
-                bias = bias + (input_shift - x.type.quantization.offset) * weights.reshape(len(bias), -1).sum(axis=1)
-                multipliers, shifts = fixed_point(x.type, filters.type, head.type)
-                self._multipliers, self._shifts = heap.keep(multipliers), heap.keep(shifts)
-                if before == "clip" and group.before and group.before.type == head.type:
-                    low, high = encode(np.array(edges["before"][:2]), head.type) - np.float32(edges["head"].offset)
-                    edges["head"], before = edges["head"]._replace(low=low, high=high), None
-                amplifies, signed = bool(shifts.min() <= 0), bool(edges["head"].low < 0)
-                self.spec = replace(self.spec, before=before, amplifies=amplifies, signed=signed)
-            self._bias = heap.keep(bias.astype(weights.dtype))
+        for name, follower in (("head", "before"), ("add", "after")):
+            x, clip = tensors[name], tensors[follower]
+            if x and clip and x.type.quantization and x.type == clip.type and _function(clip) == "clip":
+                # The result is clamped to its type's range anyway, so the clip only narrows that.
+                low, high = encode(np.array(edges[follower][:2]), x.type) - np.float32(edges[name].offset)
+                edges[name], tensors[follower] = edges[name]._replace(low=low, high=high), None
+        self.spec = Finish(
+            group.output.dtype, _function(tensors["before"]), bool(group.add), _function(tensors["after"])
+        )
         self._edges = heap.keep([edges.get(name, Edge()) for name in EDGES], np.float32)
+        self._bias = self._multipliers = self._shifts = 0
+        if weights is None:
+            return
+        x, filters, biases = head.inputs
+        bias = wide_values(biases)
+        if x.type.quantization:
+            bias = bias + (input_shift - x.type.quantization.offset) * weights.sum(axis=tuple(range(1, weights.ndim)))
+            multipliers, shifts = fixed_point(x.type, filters.type, head.type)
+            self._multipliers, self._shifts = heap.keep(multipliers), heap.keep(shifts)
+            self.spec = replace(self.spec, amplifies=bool(shifts.min() <= 0), signed=bool(edges["head"].low < 0))
+        self._bias = heap.keep(bias.astype(weights.dtype))
 
     def finish(self, channels: int, width: int) -> Finish:
         """For a kernel that stores `width` channels at a time."""
@@ -130,6 +133,10 @@ class Ending:
         out, residual = (places[x] if places and x else Place(0, 0) for x in (self.group.output, self.group.residual))
         constants = self._edges, self._bias, self._multipliers, self._shifts
         return FinishArguments(out.start, out.pitch, residual.start, residual.pitch, _SPILL.at(), *constants)
+
+
+def _function(node: Tensor | None) -> str | None:
+    return node.op.function if node and isinstance(node.op, ops.Unary) else None
 
 
 def _edge(x: Tensor) -> Edge:

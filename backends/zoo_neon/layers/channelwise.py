@@ -2,13 +2,16 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
 from zoo.backend import Group
 from zoo.graph import Tensor, encode, ops, resize_taps
 from zoo_neon.kernels.contracts import (
+    IDENTITY,
+    Axis,
     Direct,
     DirectArguments,
     Gather,
@@ -18,7 +21,7 @@ from zoo_neon.kernels.contracts import (
 )
 from zoo_neon.kernels.cpu import LANES, VECTORS
 from zoo_neon.layers.base import BandedLayer, Context, Ending, Layer, Places, split, wide_values
-from zoo_neon.layers.windows import Reader, Windows
+from zoo_neon.layers.windows import Windows
 from zoo_neon.memory import round_up
 from zoo_neon.schedule import Call, Stage, Task
 
@@ -121,14 +124,19 @@ class Gathering(Channelwise):
         op, x, channels = self.node.op, self.x, self.x.shape[-1]
         filters = wide_values(self.node.inputs[1]) if isinstance(op, ops.Conv) else None
         self.ending = Ending(group, self.heap, filters)
-        if filters is not None:
-            self.method, function = "gemv", "depthwise"
-            self.windows, weights = Windows.of_conv(self.node), filters.reshape(channels, -1).T
+        if filters is None:
+            function, self.windows, (down, across) = _WINDOWS[type(op)](op, x)
         else:
-            function, self.windows, weights = _WINDOWS[type(op)](op, x, self.node)
-            weights = np.tile(weights.astype(np.float32).reshape(self.windows.count, -1), (context.max_batch, 1))
-        self.weights, self.weights_pitch = self.heap.keep(weights), weights[0].nbytes
-        self.reader = Reader(x, self.windows, context, fill=-math.inf if function == "max" else 0)
+            self.method, function, self.windows, down, across = "gemv", "depthwise", Windows.of_conv(self.node), 0, 0
+        self.filters = 0 if filters is None else self.heap.keep(filters.reshape(channels, -1).T)
+        self.padding = self.heap.keep(encode(np.full(channels, IDENTITY.get(function, 0)), x.type))
+
+        def axis(sources: np.ndarray, weights: np.ndarray) -> Axis:
+            return Axis(self.heap.keep(sources), self.heap.keep(weights, np.float32), sources.shape[1])
+
+        lines, columns = self.windows.axes(context.max_batch)
+        self.down = axis(lines, np.tile(np.broadcast_to(down, self.windows.lines.shape), (context.max_batch, 1)))
+        self.across = axis(columns, np.broadcast_to(across, columns.shape))
         vectors = next(
             count for count in (4, 2, 1) if round_up(channels, count * LANES) <= round_up(channels, LANES) * 1.2
         )
@@ -137,35 +145,39 @@ class Gathering(Channelwise):
         self.cycles = self.windows.count * (self.windows.taps + 2) * -(-channels // LANES) * 1.5
 
     def task(self, places: Places, lines: range, channels: range) -> Task:
-        source = self.reader.source(places[self.x])
-        arguments = GatherArguments(source, self.ending.arguments(places), self.weights, self.weights_pitch)
-        return [Call(self.kernel, arguments, self.windows.in_lines(lines), channels)]
+        x, finish, width = places[self.x], self.ending.arguments(places), len(self.windows.columns)
+        filters = self.filters, 4 * self.x.shape[-1]
+        arguments = GatherArguments(x.start, x.pitch, self.padding, self.down, self.across, width, finish, *filters)
+        return [Call(self.kernel, arguments, lines, channels)]
 
 
-def _pool(op: ops.Pool, x: Tensor, node: Tensor) -> tuple[str, Windows, np.ndarray]:
-    windows = Windows.sliding(x.shape, node.shape, op.size, op.stride, op.padding)
+Taps = tuple[str, Windows, Sequence[Any]]  # the kernel's function, its windows, and its weights down and across
+
+
+def _pool(op: ops.Pool, x: Tensor) -> Taps:
+    windows = Windows.sliding(x.shape, op.shape(x.shape), op.size, op.stride, op.padding)
     margins = op.padding if op.count_padding else ops.NO_PADDING
-    lines, columns = (
-        ((indices >= -before) & (indices < side + after)).sum(axis=1)
+    counts = [
+        ((indices >= -before) & (indices < side + after)).sum(axis=1, keepdims=True)
         for indices, side, (before, after) in zip((windows.lines, windows.columns), x.shape[1:3], margins, strict=True)
-    )
-    return "mean" if op.function == "average" else op.function, windows, np.outer(lines, columns)
+    ]
+    return "mean" if op.function == "average" else op.function, windows, counts
 
 
-def _resize(op: ops.Resize, x: Tensor, node: Tensor) -> tuple[str, Windows, np.ndarray]:
+def _resize(op: ops.Resize, x: Tensor) -> Taps:
     (lines, down), (columns, across) = (resize_taps(op, axis, x.shape[1 + axis]) for axis in (0, 1))
-    return "blend", Windows(x.shape[1], x.shape[2], lines, columns), down[:, None, :, None] * across[None, :, None, :]
+    return "blend", Windows(x.shape[1], x.shape[2], lines, columns), (down, across)
 
 
-def _reduce(op: ops.Reduce, x: Tensor, node: Tensor) -> tuple[str, Windows, np.ndarray]:
-    """Seen as a map whose lines are the axes up to the last reduced one."""
+def _reduce(op: ops.Reduce, x: Tensor) -> Taps:
+    """Seen as a map whose columns are the axes from the first reduced one on."""
     first, stop = op.axes[0], op.axes[-1] + 1
     outer, reduced, inner = (math.prod(sizes) for sizes in (x.shape[:first], x.shape[first:stop], x.shape[stop:-1]))
-    windows = Windows(outer * reduced, inner, np.arange(outer * reduced).reshape(outer, -1), np.arange(inner)[:, None])
-    return op.function, windows, np.full(windows.count, reduced)
+    columns = np.arange(reduced * inner).reshape(reduced, inner).T
+    return op.function, Windows(outer, reduced * inner, np.arange(outer)[:, None], columns), (1, reduced)
 
 
-_WINDOWS: dict[type, Callable[..., tuple[str, Windows, np.ndarray]]] = {
+_WINDOWS: dict[type, Callable[..., Taps]] = {
     ops.Pool: _pool,
     ops.Resize: _resize,
     ops.Reduce: _reduce,

@@ -104,7 +104,7 @@ def may_be_sparse(x: Tensor) -> bool:
 
 
 def _phases(op: ops.Deconv, axis: int, size: int, taps: int) -> list[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-    """Along one axis, each phase's outputs, the taps that reach them, and the (outputs, taps) inputs that those read."""
+    """Along one axis: each phase's outputs, the taps that reach them, and the (outputs, taps) inputs read."""
     stride, offsets = op.stride[axis], op.padding[axis][0] - np.arange(taps) * op.dilation[axis]
     phases = []
     for phase in range(min(stride, size)):

@@ -17,7 +17,7 @@ class Arithmetic(Layer):
 
     def stages(self, places: Places, batch: int) -> list[Stage]:
         out, *operands = (View.of_tensor(x, places, batch) for x in (self.output, *self.node.inputs))
-        residual = self.group.residual and View.of_tensor(self.group.residual, places, batch)
+        residual = View.of_tensor(self.group.residual, places, batch) if self.group.residual else None
         function = self.node.op.function if isinstance(self.node.op, ops.Binary) else None
         return [elementwise(out, operands, self.ending, self.context, function, residual)]
 

@@ -49,14 +49,17 @@ class Windows:
     def taps(self) -> int:
         return self.lines.shape[1] * self.columns.shape[1]
 
+    def axes(self, images: int) -> tuple[np.ndarray, np.ndarray]:
+        """Each line's first pixel, on through the images, and each column. A tap's pixel is their sum."""
+        lines = (self.lines + np.arange(images)[:, None, None] * self.height) * self.width
+        lines = np.where((self.lines >= 0) & (self.lines < self.height), lines, -1)
+        columns = np.where((self.columns >= 0) & (self.columns < self.width), self.columns, -1)
+        return np.concatenate(lines).astype(np.int32), columns.astype(np.int32)
+
     def table(self, images: int) -> np.ndarray:
-        """(images, windows, taps) pixel numbers."""
-        pixels = images * self.height * self.width
-        lines = np.where((self.lines >= 0) & (self.lines < self.height), self.lines * self.width, -pixels)
-        columns = np.where((self.columns >= 0) & (self.columns < self.width), self.columns, -pixels)
-        first = lines.astype(np.int32)[:, None, :, None] + columns.astype(np.int32)[None, :, None, :]
-        starts = np.arange(0, pixels, self.height * self.width, dtype=np.int32)
-        return np.maximum(starts[:, None, None] + first.reshape(self.count, self.taps), -1)
+        """(windows, taps) pixel numbers, on through the images."""
+        lines, columns = (np.where(axis < 0, np.int32(-(1 << 30)), axis) for axis in self.axes(images))
+        return np.maximum(lines[:, None, :, None] + columns[:, None], -1).reshape(images * self.count, self.taps)
 
     def in_lines(self, lines: range) -> range:
         """The numbers of the windows in these lines of the output."""
@@ -85,10 +88,10 @@ class Tiles:
 class Reader:
     """A table in memory, with the pixel that stands in for padding."""
 
-    def __init__(self, x: Tensor, windows: Windows, context: Context, fill: float = 0) -> None:
+    def __init__(self, x: Tensor, windows: Windows, context: Context) -> None:
         self._taps = windows.taps
         self._table = context.heap.keep(windows.table(context.max_batch))
-        self._padding = context.heap.keep(encode(np.full(x.shape[-1], fill), x.type))
+        self._padding = context.heap.keep(encode(np.zeros(x.shape[-1]), x.type))
 
-    def source(self, place: Place, offset: int = 0) -> Source:
-        return Source(place.start + offset, place.pitch, self._table, self._taps, self._padding + offset)
+    def source(self, place: Place) -> Source:
+        return Source(place.start, place.pitch, self._table, self._taps, self._padding)
