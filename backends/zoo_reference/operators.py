@@ -89,7 +89,8 @@ def _pool(op: ops.Pool, x: Array) -> Array:
 
 @evaluate.register
 def _reduce(op: ops.Reduce, x: Array) -> Array:
-    return getattr(np, op.function)(x, axis=op.axes, keepdims=True)
+    # In f32, one running sum over a large flat map drifts by a percent.
+    return getattr(np, op.function)(x.astype(np.float64), axis=op.axes, keepdims=True).astype(x.dtype)
 
 
 @evaluate.register
