@@ -70,6 +70,18 @@ def test_bad_input_never_reaches_a_kernel(model, arrays, message):
         model(*arrays)
 
 
+@pytest.mark.parametrize(
+    ("steps", "advice"), [(np.uint8([[0, 255]]), "(x - 3.0) * 0.5"), (np.int8([[-128, 127]]), "(x + 125.0) * 0.5")]
+)
+def test_a_quantized_file_says_how_its_steps_become_values(steps, advice):
+    x = g.input((2,))
+    model = zoo.load(g.Graph(x, g.dequantize(g.quantize(x, g.Quantization(0.5, 3)))), "reference")
+    with pytest.raises(zoo.Error) as raised:
+        model(steps)
+    assert str(raised.value).endswith(advice)
+    assert model(eval(advice, {"x": steps})).tolist() == [[-1.5, 126]]
+
+
 def test_nchw_turns_maps_on_the_way_in_and_out():
     x = g.input((4, 6, 3))
     y = g.conv(x, "conv", 5, 1)

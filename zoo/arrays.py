@@ -6,7 +6,7 @@ from typing import Any, Literal
 import numpy as np
 
 from zoo.errors import Error
-from zoo.graph import Graph, Shape, Tensor
+from zoo.graph import Graph, Quantization, Shape, Tensor, ops
 from zoo.network import Network
 
 Layout = Literal["nhwc", "nchw"]
@@ -21,6 +21,7 @@ class Port:
         self.name = tensor.name
         self.dtype = tensor.dtype.storage
         self.layout = layout
+        self.steps = _input_steps(tensor, network.graph)
         self.fixed_batch = network.fixed_batch
         shape = tensor.shape[1:] if self.fixed_batch else tensor.shape
         self.transposed = network.layout is None and layout == "nchw" and len(shape) == 4
@@ -59,7 +60,18 @@ class Port:
         if array.dtype == self.dtype or array.dtype.kind == self.dtype.kind == "f":
             return array.astype(self.dtype, copy=False)
         found = array.dtype if array.dtype.kind in "biufc" else type(x).__name__
-        raise Error(f"{wanted}, not {found}. Give photos to model.predict, and convert other values with astype.")
+        raise Error(f"{wanted}, not {found}. {self._how_to_convert(array.dtype)}")
+
+    def _how_to_convert(self, found: np.dtype) -> str:
+        """Never a plain cast, since pixels from 0 to 255 would then run and give nonsense."""
+        if self.dtype.kind != "f":
+            return f"Its values must be stored as {self.dtype}."
+        photos = "Give photos to model.predict or model.preprocess."
+        if self.steps and found in (np.uint8, np.int8):
+            zero = self.steps.offset - (128 if found == np.int8 else 0)
+            real = f"(x {'-' if zero >= 0 else '+'} {abs(zero)}.0) * {self.steps.scale:.9g}"
+            return f"{photos} If these are the model's own 8-bit steps, pass the values that they stand for: {real}"
+        return f"{photos} Other values must be floats on the scale that the model was trained on."
 
     def _wrong_shape(self, found: Shape) -> Error:
         batch = [f"{self.shape[0]} x N" if self.shape[0] > 1 else "N"] if self.shape else []
@@ -77,9 +89,10 @@ class Port:
 class Signature:
     """Turns a call's arguments into a program's inputs, and the program's outputs into the call's result."""
 
-    def __init__(self, graph: Graph, network: Network, layout: Layout, device_arrays: tuple[type, ...]) -> None:
-        self.inputs = [Port(tensor, network, layout) for tensor in graph.inputs]
-        self.outputs = [Port(tensor, network, layout) for tensor in graph.outputs]
+    def __init__(self, graph: Graph, network: Network, layout: Layout, device_arrays: tuple[type, ...] = ()) -> None:
+        self.layout = network.layout or layout
+        self.inputs = [Port(tensor, network, self.layout) for tensor in graph.inputs]
+        self.outputs = [Port(tensor, network, self.layout) for tensor in graph.outputs]
         self.device_arrays = device_arrays
 
     def to_graph(self, arrays: Sequence[Any]) -> list[Any]:
@@ -101,6 +114,12 @@ class Signature:
         if len(outputs) == 1:
             return self.outputs[0].from_graph(outputs[0])
         return tuple(map(Port.from_graph, self.outputs, outputs))
+
+
+def _input_steps(tensor: Tensor, graph: Graph) -> Quantization | None:
+    """The scale and offset to which a quantized file rounds this input."""
+    reader = graph.only_reader(tensor) if tensor in graph.inputs else None
+    return reader.type.quantization if reader and isinstance(reader.op, ops.Quantize) else None
 
 
 def _permute(shape: Shape, order: Sequence[int]) -> Shape:

@@ -7,6 +7,7 @@ import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
@@ -15,8 +16,9 @@ from zoo.arrays import Layout, Signature
 from zoo.compiler.plan import Plan
 from zoo.compiler.program import Program
 from zoo.errors import Error
-from zoo.graph import Graph
+from zoo.graph import Graph, ops
 from zoo.network import Network
+from zoo.vision.recipe import Recipe
 
 if TYPE_CHECKING:
     from zoo.vision import Photo, Result
@@ -28,9 +30,9 @@ class Model:
     """A compiled network. Any thread may call it, and calls take turns. A pickled model loads itself again."""
 
     def __init__(self, program: Program, network: Network, *, layout: Layout, reload: Callable[[], Model]) -> None:
-        self.recipe = network.recipe
-        self.layout = network.layout or layout
-        self.signature = Signature(program.graph, network, self.layout, program.device_arrays)
+        self.recipe = _without_second_softmax(network.recipe, network.graph)
+        self.signature = Signature(program.graph, network, layout, program.device_arrays)
+        self.layout = self.signature.layout
         self._loaded: tuple[Program, Callable[[], Model]] | None = (program, reload)  # all that holds weights
         self._has_dummy = any(node.hints.dummy for node in network.graph.nodes)
         self._preprocessor: Preprocessor | None = None
@@ -75,7 +77,7 @@ class Model:
         self,
         photos: Photo | Iterable[Photo],
         *,
-        top: int = 5,
+        top: int | None = None,
         threshold: float | None = None,
         iou: float = 0.45,
         bgr: bool = False,
@@ -83,8 +85,8 @@ class Model:
         """A photo's `Classification`, `Detections` or `Features`; or for several photos, a list of them.
 
         photos: each a path, a file's bytes, a Pillow image, or a uint8 array that is RGB unless `bgr` is set.
-        top: how many classes a classifier gives.
-        threshold: the score that a detection must pass; by default, the recipe's.
+        top: the most results to give; by default, 5 classes or every box.
+        threshold: the score that a result must pass; by default, none for a class and the recipe's for a box.
         iou: the overlap above which the weaker of two boxes of one class is dropped.
         """
         from zoo.vision.outputs import Options
@@ -148,6 +150,16 @@ class Model:
         if loaded := self._loaded:
             return loaded
         raise Error("The model is closed. Load it again.")
+
+
+def _without_second_softmax(recipe: Recipe | None, graph: Graph) -> Recipe | None:
+    """A recipe borrowed from another model may expect logits. Softmax twice would make every score tiny."""
+    last = graph.outputs[0]
+    while isinstance(last.op, ops.Reshape | ops.Transpose | ops.Quantize | ops.Dequantize):
+        last = last.inputs[0]
+    if recipe and recipe.output == "logits" and isinstance(last.op, ops.Softmax):
+        return replace(recipe, output="probabilities")
+    return recipe
 
 
 _models: weakref.WeakSet[Model] = weakref.WeakSet()

@@ -10,13 +10,14 @@ import numpy as np
 from zoo.arrays import Layout, Signature
 from zoo.errors import Error
 from zoo.network import Network
+from zoo.vision.folders import find_photos
 from zoo.weights.npy import open_npy
 from zoo.weights.stored import reading
 
 
 def each_sample(samples: Any) -> Iterator[Any]:
     """A folder's photos, the items of an array or a .npy file, a collection's members, or the one photo."""
-    from zoo.vision.photos import find_photos, is_one_photo
+    from zoo.vision.photos import is_one_photo
 
     for sample in [samples] if is_one_photo(samples) else samples:
         path = Path(sample).expanduser() if isinstance(sample, str | os.PathLike) else None
@@ -38,7 +39,7 @@ def _batch_in(path: Path) -> np.ndarray:
 
 def graph_inputs(samples: Iterable[Any], network: Network, layout: Layout) -> Iterator[list[np.ndarray]]:
     """A sample is a photo, or what `model(x)` takes, with or without the batch axis: a tuple, for several inputs."""
-    signature = Signature(network.graph, network, network.layout or layout, ())
+    signature = Signature(network.graph, network, layout)
     for sample in samples:
         if isinstance(sample, tuple):
             arrays = list(map(np.asarray, sample))
@@ -59,4 +60,4 @@ def _preprocessed(photo: Any, signature: Signature, network: Network) -> np.ndar
     if network.recipe is None:
         raise Error("This model has no recipe for photos. Calibrate it on float32 arrays, or give it a recipe.")
     x = preprocessor_for(signature, network.recipe)(read_photo(photo))
-    return x if signature.inputs[0].layout == "nhwc" else x.transpose(2, 0, 1)
+    return x if signature.layout == "nhwc" else x.transpose(2, 0, 1)

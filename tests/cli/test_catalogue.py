@@ -35,6 +35,13 @@ def test_a_size_is_width_by_height(cli):
     assert "'width'" in cli.error("info yolov3 --width 2")
 
 
+def test_a_long_name_does_not_widen_the_table(cli, monkeypatch):
+    x = g.input((4,))
+    spec = zoo.ModelSpec("long", lambda: g.Graph(x, g.sigmoid(g.relu(x, "name;" * 60))))
+    monkeypatch.setitem(plugins.registry().models.offers, "long", [("tests", spec)])
+    assert len(cli("info long").stdout.splitlines()[0]) < 120
+
+
 def test_a_drawing_folds_repeated_blocks_and_loses_no_layer(cli):
     cli("info yolov3 --draw graph.dot --target reference")
     source = Path("graph.dot").read_text()

@@ -45,6 +45,12 @@ def test_a_job_resumes_and_reports_errors(cli):
     assert cli.json("run tiny photos --output rows.jsonl", status=1) == {"photos": 7, "errors": 1, "resumed": 6}
 
 
+def test_a_tilde_after_an_equals_sign_is_the_home_folder(cli, monkeypatch, tmp_path):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    cli("run tiny photos --target=reference --output=~/rows.jsonl")
+    assert Path("home/rows.jsonl").exists()
+
+
 def test_boxes_are_listed_and_drawn(cli):
     found = cli.json(f"run boxes {PHOTO} --save out.png")["result"]
     assert [box["label"] for box in found] == ["dog", "traffic light"]
@@ -95,6 +101,9 @@ def test_names_from_files_stay_text(cli):
     [
         (f"run nothing {PHOTO}", 1, "no model 'nothing'"),
         ("run resnext50 missing.jpg", 1, "missing.jpg"),
+        (f"run {PHOTO} tiny", 2, "Name a model first"),
+        (f"run tiny {'long' * 99}.jpg", 1, "too long"),
+        (f"run resnext50.acl {PHOTO} empty", 1, "no photos in 'empty'"),
         ("run tiny", 2, "Give tiny photos"),
         ("run tiny empty", 1, "no photos in 'empty'"),
         (f"run tiny {PHOTO} --target clvk", 1, "no backend 'clvk'"),
@@ -114,6 +123,7 @@ def test_names_from_files_stay_text(cli):
         (f"run boxes {PHOTO} --save photos/../{PHOTO}", 1, "would be lost"),
         ("run boxes photos --save out.png", 2, "one photo"),
         ("run tiny small.npy", 1, "(8, 8, 3), where (1, 16, 16, 3)"),
+        ("run tiny planes.npy", 1, "--layout"),
         ("run tiny bytes.npy", 1, "uint8"),
         ("run tiny pickled.npy", 1, "never loaded"),
         (f"run tiny small.npy {PHOTO}", 1, "one .npy file for each"),
@@ -122,6 +132,7 @@ def test_names_from_files_stay_text(cli):
 def test_a_mistake_is_one_message(cli, line, status, words):
     Path("empty").mkdir()
     np.save("small.npy", np.zeros((8, 8, 3), np.float32))
+    np.save("planes.npy", np.zeros((3, 16, 16), np.float32))
     np.save("bytes.npy", np.zeros((16, 16, 3), np.uint8))
     np.save("pickled.npy", np.array({}))
     before = Path(PHOTO).read_bytes()

@@ -65,6 +65,11 @@ def test_no_line_is_skipped_in_silence(cli, text, words):
     assert all(word in message for word in words), message
 
 
+def test_a_missing_folder_is_not_taken_for_a_prefix(cli):
+    write(CLEAN)
+    assert "no folder 'nowhere'" in cli.error(f"{LINE} --photos nowhere")
+
+
 def test_utf16_is_named(cli):
     write(CLEAN, "utf-16")
     assert "not UTF-8" in cli.error(LINE)

@@ -14,8 +14,9 @@ TEXT = "\n".join(LABELS)
         "\ufeff" + TEXT.replace("\n", "\r\n"),
         TEXT.replace("\n", "\r"),
         TEXT.replace("\n", " \t\n") + "\n\n \n",
+        TEXT.replace(" ", "\xa0"),
     ],
-    ids=["plain", "bom and crlf", "cr", "trailing space"],
+    ids=["plain", "bom and crlf", "cr", "trailing space", "no-break space"],
 )
 def test_a_file_as_people_save_it(tmp_path, text):
     (tmp_path / "labels.txt").write_bytes(text.encode())

@@ -10,7 +10,7 @@ from PIL import Image, ImageOps
 
 import zoo
 from tests.tiny import classifier, encoded, pixels
-from zoo.vision import find_photos, read_photo
+from zoo.vision import read_photo
 
 
 def read(photo, **options):
@@ -34,10 +34,40 @@ def test_every_form_of_one_picture_gives_one_input(tmp_path):
     Image.fromarray(rgb).save(path)
     rgba = np.dstack([rgb, rgb[..., 0]])
     with Image.open(path) as image, path.open("rb") as file:
-        for photo in (path, str(path), path.read_bytes(), file, image, np.asfortranarray(rgb), rgba):
+        for photo in (
+            path,
+            str(path),
+            path.read_bytes(),
+            bytearray(path.read_bytes()),
+            file,
+            file,
+            image,
+            np.asfortranarray(rgb),
+            rgba,
+        ):
             np.testing.assert_array_equal(model.preprocess(photo), model.preprocess(rgb))
     for bgr in (rgb[..., ::-1], rgba[..., [2, 1, 0, 3]]):
         np.testing.assert_array_equal(model.preprocess(bgr, bgr=True), model.preprocess(rgb))
+
+
+def test_a_file_that_was_just_written_is_read_from_its_start():
+    Image.fromarray(pixels()).save(file := io.BytesIO(), "PNG")
+    np.testing.assert_array_equal(read(file), pixels())
+
+
+def test_a_path_may_name_a_pipe():
+    source, sink = os.pipe()
+    os.write(sink, encoded(Image.fromarray(pixels()), "PNG"))
+    os.close(sink)
+    np.testing.assert_array_equal(read(f"/dev/fd/{source}"), pixels())
+    os.close(source)
+
+
+def test_a_lack_of_memory_is_not_called_damage(monkeypatch):
+    photo = encoded(Image.fromarray(pixels()), "JPEG")
+    monkeypatch.setattr(Image.core, "new", lambda *_: bytes(2**62))
+    with pytest.raises(zoo.Error, match="not enough memory"):
+        read_photo(photo)
 
 
 def test_a_photo_taken_sideways_is_turned_upright():
@@ -115,10 +145,11 @@ def test_a_phone_photo_past_pillows_own_limit_is_read(monkeypatch):
     [
         ("missing.jpg", r"'missing\.jpg': No such file"),
         (".", "is a folder"),
-        (b"", "no image format"),
+        (b"", "is empty"),
         (b"<html></html>", "no image format"),
         (encoded(Image.new("L", (4, 4)), "EPS"), "no image format"),
         (encoded(Image.new("F", (4, 4)), "TIFF"), "32-bit"),
+        (Image.fromarray(np.full((4, 4), 255, np.int32)), "32-bit"),
         (pixels() / 255, r"uint8, not float64.*model\(x\)"),
         (pixels().transpose(2, 0, 1), r"not \(3, 30, 40\)"),
         (pixels()[:0], "no pixels"),
@@ -141,14 +172,3 @@ def test_a_damaged_file_gives_a_photo_or_an_error(format, position, damage):
         assert read_photo(bytes(data)).mode == "RGB"
     except zoo.Error as error:
         assert "the photo" in str(error)
-
-
-def test_a_folder_is_listed_in_order_without_what_is_hidden(tmp_path):
-    for name in ("b.JPG", "a.png", "notes.txt", "._a.png", "sub/c.jpeg", ".thumbnails/d.jpg", "e.jpg/f.webp"):
-        (tmp_path / name).parent.mkdir(exist_ok=True)
-        (tmp_path / name).touch()
-    (tmp_path / "sub/loop").symlink_to(tmp_path)
-    found = [os.path.relpath(path, tmp_path) for path in find_photos(tmp_path)]
-    assert found == ["a.png", "b.JPG", "e.jpg/f.webp", "sub/c.jpeg"]
-    with pytest.raises(zoo.Error, match="missing"):
-        list(find_photos(tmp_path / "missing"))

@@ -43,6 +43,40 @@ def test_an_undeclared_background_class_is_an_error():
         answering(np.eye(1001)[1], labels=THOUSAND).predict(pixels())
 
 
+def test_a_label_too_many_is_named():
+    with pytest.raises(zoo.Error, match=r"1000 class outputs.*1001 labels.*'name'.*delete it"):
+        answering(np.eye(1000)[1], labels=["name", *THOUSAND]).predict(pixels())
+
+
+def test_top_and_threshold_hold_for_classes_and_boxes_alike():
+    classes = answering([0.1, 0.6, 0.3], output="probabilities")
+    assert classes.predict(pixels(), threshold=0.2).ids.tolist() == [1, 2]
+    assert str(classes.predict(pixels(), threshold=0.9)) == "Nothing found."
+    boxes = answering([[x, 0, x + 1, 1, 0.3 + x / 10, 1] for x in range(7)], output="boxes", fit="stretch")
+    assert len(boxes.predict(pixels())) == 7
+    assert boxes.predict(pixels(), top=2).to_json() == boxes.predict(pixels()).to_json()[:2]
+
+
+def test_softmax_is_never_applied_twice():
+    logits = with_graph((8, 8, 3), g.flatten)
+    probabilities = with_graph((8, 8, 3), lambda x: g.reshape(g.softmax(g.flatten(x)), (1, 1, 192)))
+    np.testing.assert_allclose(probabilities.predict(pixels()).scores, logits.predict(pixels()).scores, rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({"mean": (123.7, 116.3, 103.5)}, "mean.*divide these by 255"),
+        ({"std": (255, 255, 255)}, "std.*divide these by 255"),
+        ({"labels": {0: "cat", 1: "dog"}}, "in class order"),
+        ({"labels": {"cat", "dog"}}, "in class order"),
+    ],
+)
+def test_a_recipe_that_would_give_nonsense_is_refused(fields, message):
+    with pytest.raises(zoo.Error, match=message):
+        replace(RECIPE, **fields)
+
+
 def test_labels_stay_text():
     label = 'a\x1b[2J\n"b"'
     top = answering([1.0], labels=[label]).predict(pixels())
@@ -106,8 +140,9 @@ def test_a_result_depends_on_no_neighbour(tmp_path, target, threads):
             assert result.to_json() == alone[number]
 
 
-def test_a_list_gives_a_list():
-    model = classifier()
+def test_a_list_gives_a_list(tmp_path):
+    model, paths = classifier(), write_photos(tmp_path, 2)
+    assert len(model.predict(np.array(paths))) == len(model.predict(np.array(paths, str))) == 2
     assert model.predict([]) == []
     assert len(model.predict(np.stack([pixels(0), pixels(1)]))) == 2
     with pytest.raises(zoo.Error, match=r"index 1.*uint8"):

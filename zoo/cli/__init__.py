@@ -1,5 +1,7 @@
 """The `zoo` command. Each command imports what it needs when it runs, so that the others start quickly."""
 
+import os
+import re
 import warnings
 from typing import Any
 
@@ -11,14 +13,25 @@ from zoo.errors import Error
 
 
 class Commands(click.Group):
+    def parse_args(self, context: click.Context, words: list[str]) -> list[str]:
+        return super().parse_args(context, list(map(_expand_home, words)))
+
     def invoke(self, context: click.Context) -> Any:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_: say(f"Warning: {message}", err=True)
             try:
                 return super().invoke(context)
-            except Error as error:
+            except BrokenPipeError:  # as with `| head`, which click ends quietly
+                raise
+            except (Error, OSError) as error:
                 say(f"Error: {error}", err=True)
                 context.exit(1)
+
+
+def _expand_home(word: str) -> str:
+    """Shells leave the tilde in --output=~/results.jsonl, which would make a folder named "~"."""
+    flag = re.fullmatch(r"(--[\w-]+=)(~.*)", word)
+    return flag[1] + os.path.expanduser(flag[2]) if flag else word  # noqa: PTH111 - Path raises on an unknown user
 
 
 @click.group(

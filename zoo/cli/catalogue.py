@@ -7,7 +7,7 @@ import click
 import zoo
 from zoo import plugins
 from zoo.cli.options import GRAPH, PATH, TARGET, Request, json_option, takes_model
-from zoo.cli.output import say, say_json, say_table, write_file
+from zoo.cli.output import say, say_json, say_layers, say_table, write_file
 from zoo.resolving import find_model
 from zoo.weights import store
 
@@ -51,7 +51,7 @@ def info(request: Request, draw: Path | None, as_json: bool) -> None:
         from zoo.tools.drawing import render
 
         picture = render(graph, summary.backends_of(graph, request.targets, options), draw.suffix)
-        write_file(draw, picture, [request.model])
+        write_file(draw, picture, [request.model, *network.data_files])
     elif options or "target" in request.arguments:
         raise zoo.Error(f"Without --draw, {request.model} takes no {next(iter(options), 'target')!r}. Leave it out.")
     found = summary.summarize(request.model, request.spec, network, graph)
@@ -62,7 +62,7 @@ def info(request: Request, draw: Path | None, as_json: bool) -> None:
             (x.name, x.operator, x.shape, *(f"{n:,}" if n else "" for n in (x.parameters, x.multiplies)))
             for x in found.layers
         ]
-        say_table([("layer", "operator", "shape", "parameters", "multiplies"), *rows], right=(3, 4))
+        say_layers([("layer", "operator", "shape", "parameters", "multiplies"), *rows], right=(3, 4))
         say()
     facts = [
         ("model", found.model),

@@ -7,7 +7,9 @@ import click
 
 import zoo
 from zoo.cli.options import Request, json_option, pairs, takes_model
-from zoo.cli.output import say, say_json, say_table
+from zoo.cli.output import say, say_json, say_layers, say_table
+from zoo.progress import progress_bar
+from zoo.tools.inputs import inputs_from
 
 
 @takes_model()
@@ -21,17 +23,17 @@ def compare(request: Request, inputs: tuple[str, ...], tolerance: float | None, 
 
     INPUTS are photos, or one .npy file for each input. By default, they are noise.
     """
-    from zoo.tools import arrays, comparison, timing
+    from zoo.tools import comparison, timing
 
     model = request.load()
-    given = arrays.inputs_from(model, inputs) if inputs else timing.noise(model, 1)[0]
+    given = inputs_from(model, inputs) if inputs else timing.noise(model, 1)[0]
     steps = comparison.compare(model, request.targets, given, tolerance)
     first = next((step for step in steps if step.departs), None)
     if as_json:
         say_json({"first_departure": first, "steps": steps})
     elif layers:
         rows = [(x.layer, x.operators, x.error_text, "departs" * x.departs, x.backend, x.method) for x in steps]
-        say_table([("layer", "operators", "error", "", "backend", "method"), *rows], right=(2,))
+        say_layers([("layer", "operators", "error", "", "backend", "method"), *rows], right=(2,))
     if first:
         raise zoo.Error(
             f"{first.layer!r} ({first.operators}, by {first.method} on {first.backend}) is the first step that departs "
@@ -74,11 +76,10 @@ def doctor(as_json: bool) -> None:
 @json_option
 def check_backend(backend: str, as_json: bool, **selection: Any) -> None:
     """Run the conformance suite on BACKEND, and report what it claims, declines and gets wrong."""
-    from tqdm import tqdm
-
     from zoo import testing
 
-    report = testing.check_backend(backend, progress=partial(tqdm, unit="case", leave=False, disable=None), **selection)
+    progress = partial(progress_bar, unit="case", leave=False, disable=None)
+    report = testing.check_backend(backend, progress=progress, **selection)
     say_json(report.to_dict()) if as_json else say(report)
     if not report.ok:
         raise zoo.Error(f"{report.backend} is wrong in {len(report.wrong):,} cases. Run one alone with --match.")

@@ -6,6 +6,9 @@ import click
 
 from zoo.cli.options import GRAPH, PATH, POSITIVE, WEIGHTS, Request, takes_model
 from zoo.cli.output import say, write_file
+from zoo.errors import Error
+from zoo.loading import prepare
+from zoo.resolving import resolve
 
 
 @takes_model(GRAPH + WEIGHTS)
@@ -20,9 +23,6 @@ from zoo.cli.output import say, write_file
 def export(request: Request, file: Path, layout: str | None, batch: int | None) -> None:
     """Write MODEL, with its weights, to FILE as ONNX."""
     from zoo import onnx
-    from zoo.errors import Error
-    from zoo.loading import prepare
-    from zoo.resolving import resolve
 
     if file.suffix.lower() != ".onnx":
         raise click.UsageError("FILE must end in .onnx.")
@@ -36,5 +36,5 @@ def export(request: Request, file: Path, layout: str | None, batch: int | None) 
     exported = onnx.export(
         prepare(network), layout="nchw" if transposed else "nhwc", batch=batch, fixed_batch=network.fixed_batch
     )
-    write_file(file, exported.SerializeToString(), [request.model])
+    write_file(file, exported.SerializeToString(), [request.model, *network.data_files])
     say(f"Wrote {file} ({file.stat().st_size / 1e6:,.1f} MB).")

@@ -7,7 +7,8 @@ import click
 import numpy as np
 
 from zoo.cli.options import PATH, POSITIVE, Request, json_option, takes_model
-from zoo.cli.output import say, say_json, say_table
+from zoo.cli.output import say, say_json, say_layers, say_table
+from zoo.tools.inputs import photos_at
 
 DIFFERENT_INPUTS = 32
 
@@ -64,9 +65,9 @@ def report_accuracy(
 @json_option
 def bench(request: Request, batch: int, photos: str | None, seconds: float, layers: bool, as_json: bool) -> None:
     """Time MODEL's calls, on changing inputs."""
-    from zoo.tools import arrays, timing
+    from zoo.tools import timing
 
-    paths = list(islice(arrays.photos_at([photos]), DIFFERENT_INPUTS)) if photos else []
+    paths = list(islice(photos_at([photos]), DIFFERENT_INPUTS)) if photos else []
     model = request.load()
     items = [(model.preprocess(path)[None],) for path in paths] or timing.noise(model, DIFFERENT_INPUTS // 8)
     batches = timing.in_batches(items, batch)
@@ -93,7 +94,7 @@ def bench(request: Request, batch: int, photos: str | None, seconds: float, laye
         for x in steps:
             figures = f"{x.ms:.3f}", f"{x.share:.1%}", f"{x.gflops:.1f}" if x.gflops else ""
             rows.append((x.layer, x.operators, x.result, *figures, x.backend, x.method))
-        say_table(rows, right=(3, 4, 5))
+        say_layers(rows, right=(3, 4, 5))
         say()
     for name, hardware in model.plan.backends.items():
         say(f"{name}: {hardware}")

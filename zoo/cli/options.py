@@ -15,7 +15,8 @@ import click
 import zoo
 from zoo.cli.output import say
 from zoo.resolving import find_model, model_path, resolve
-from zoo.vision.labels import read_lines
+from zoo.text import read_lines
+from zoo.vision.folders import has_photo_suffix
 
 Command = Callable[..., None]
 
@@ -175,6 +176,8 @@ def takes_model(options: Sequence[click.Option] = EVERYTHING) -> Callable[[click
 
         @functools.wraps(function)
         def callback(model: str, **values: Any) -> None:
+            if has_photo_suffix(model):
+                raise click.UsageError(f"{model!r} is a photo. Name a model first, such as resnext50: see `zoo list`.")
             flags = {str(option.name): values.pop(str(option.name)) for option in options}
             function(Request(model, _load_arguments(flags)), **values)
 

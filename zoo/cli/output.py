@@ -8,7 +8,9 @@ from pathlib import Path
 import click
 
 from zoo.errors import Error
-from zoo.vision.labels import printable
+from zoo.text import printable, shortened
+
+LONGEST_LAYER_NAME = 60
 
 
 def say(text: object = "", err: bool = False) -> None:
@@ -27,6 +29,11 @@ def say_table(rows: Iterable[Sequence[object]], right: Sequence[int] = ()) -> No
     for row in cells:
         aligned = (f"{cell:{'>' if index in right else '<'}{widths[index]}}" for index, cell in enumerate(row))
         click.echo("  ".join(aligned).rstrip())
+
+
+def say_layers(rows: Iterable[Sequence[object]], right: Sequence[int]) -> None:
+    """A table that starts each row with a layer's name, which a converter can make hundreds of letters long."""
+    say_table(([shortened(str(name), LONGEST_LAYER_NAME), *cells] for name, *cells in rows), right)
 
 
 def write_file(path: Path, contents: bytes, sources: Iterable[object]) -> None:

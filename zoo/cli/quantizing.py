@@ -1,5 +1,6 @@
 """`zoo quantize`."""
 
+from functools import partial
 from pathlib import Path
 
 import click
@@ -7,6 +8,7 @@ import click
 import zoo
 from zoo.cli.options import COMPILING, GRAPH, PATH, PHOTOS, TARGET, WEIGHTS, Request, json_option, takes_model
 from zoo.cli.output import say, say_json
+from zoo.progress import progress_bar
 
 RUNNING = tuple(option for option in COMPILING if option.name in ("threads", "layout"))
 
@@ -22,10 +24,6 @@ def quantize(request: Request, photos: Path, folder: Path, check: Path | None, a
 
     Run the result with --weights FOLDER --type int8.
     """
-    from functools import partial
-
-    from tqdm import tqdm
-
-    progress = partial(tqdm, unit="sample", leave=False, disable=None)
+    progress = partial(progress_bar, unit="sample", leave=False, disable=None)
     agreement = zoo.quantize(request.model, photos, folder, check=check, progress=progress, **request.arguments)
     (say_json if as_json else say)(agreement)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import tee
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,17 +11,14 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import zoo
-from zoo.arrays import Signature
 from zoo.cli.measuring import report_accuracy
 from zoo.cli.options import PATH, POSITIVE, Request, json_option, takes_model
-from zoo.cli.output import say, say_json, say_table, write_file
-from zoo.resolving import data_path
-from zoo.tools import arrays
-from zoo.vision.labels import printable
+from zoo.cli.output import say, say_json, write_file
+from zoo.cli.running_arrays import run_arrays
+from zoo.text import printable
+from zoo.tools.inputs import are_photos, is_array, photos_at
 
 if TYPE_CHECKING:
-    import numpy as np
-
     from zoo.vision import Result
 
 SHARE = click.FloatRange(0, 1)
@@ -32,8 +29,8 @@ PREDICTING = ("top", "threshold", "iou")
 @click.command()
 @click.argument("inputs", nargs=-1)
 @click.option("--image", multiple=True, metavar="FILE", help="The same as one of INPUTS.")
-@click.option("--top", type=POSITIVE, metavar="N", help="How many classes to give.  [default: 5]")
-@click.option("--threshold", type=SHARE, metavar="SCORE", help="What a detection must pass.")
+@click.option("--top", type=POSITIVE, metavar="N", help="The most results to give.  [default: 5 classes, every box]")
+@click.option("--threshold", type=SHARE, metavar="SCORE", help="The score that a result must pass.")
 @click.option("--iou", type=SHARE, metavar="SHARE", help="The overlap that drops the weaker box.  [default: 0.45]")
 @click.option("--save", type=PATH, help="A picture of one photo with its boxes, or the outputs as .npy or .npz.")
 @click.option("--output", type=PATH, help="A JSON Lines file for a folder's results. A job that was stopped resumes.")
@@ -54,7 +51,7 @@ def run(
 ) -> None:
     """Run MODEL on photos, folders of photos, or one .npy file for each of its inputs."""
     inputs += image
-    if arrays.is_array(request.arguments.get("labels", "")):  # as in the Compute Library's ResNeXt50 example
+    if is_array(request.arguments.get("labels", "")):  # as in the Compute Library's ResNeXt50 example
         expected = Path(request.arguments.pop("labels"))
         flags["expected"] = flags["expected"] or expected
     if flags["batches"] == 1:
@@ -70,9 +67,9 @@ def run(
         return _run_job(request, inputs, as_json, plan, **given)
     if "tolerance" in given and "expected" not in given:
         raise click.UsageError("--tolerance is for --expected-output-filename.")
-    if not _are_photos(inputs) or arrays.is_array(flags["save"]) or given.keys() & {"expected", "batches"}:
+    if not are_photos(inputs) or is_array(flags["save"]) or given.keys() & {"expected", "batches"}:
         _allow(given, "arrays", "save", "batches", "expected", "tolerance", *PREDICTING)
-        return _run_arrays(request, inputs, as_json, plan, **given)
+        return run_arrays(request, inputs, as_json, plan, **given)
     _allow(given, "photos, without --output", "save", *PREDICTING)
     return _run_photos(request, inputs, as_json, plan, **given)
 
@@ -81,10 +78,6 @@ def _allow(given: dict[str, Any], mode: str, *allowed: str) -> None:
     for parameter in click.get_current_context().command.params:
         if parameter.name in given and parameter.name not in allowed:
             raise click.UsageError(f"{parameter.opts[0]} has no effect on a run with {mode}.")
-
-
-def _are_photos(inputs: Sequence[str]) -> bool:
-    return bool(inputs) and not any(map(arrays.is_array, inputs))
 
 
 def _require_files(inputs: Sequence[str]) -> None:
@@ -99,7 +92,8 @@ def _run_photos(
     if len(inputs) > 1 or Path(inputs[0]).is_dir():
         if save:
             raise click.UsageError("--save draws one photo. Give one, or use --json or --output for many.")
-        return _run_many(request.load(plan), inputs, as_json, options)
+        photos = photos_at(inputs)  # before the model loads
+        return _run_many(request.load(plan), photos, as_json, options)
     _require_files(inputs)
     result = request.load(plan).predict(inputs[0], **options)
     if save:
@@ -107,10 +101,10 @@ def _run_photos(
     return say_json({"photo": inputs[0], "result": result.to_json()}) if as_json else say(result)
 
 
-def _run_many(model: zoo.Model, inputs: Sequence[str], as_json: bool, options: dict[str, Any]) -> None:
+def _run_many(model: zoo.Model, paths: Iterable[str], as_json: bool, options: dict[str, Any]) -> None:
     from zoo.jobs.outcomes import outcome
 
-    names, photos = tee(arrays.photos_at(inputs))
+    names, photos = tee(paths)
     errors = 0
     for name, result in zip(names, model.predict_each(photos, **options), strict=True):
         errors += isinstance(result, zoo.Error)
@@ -152,77 +146,3 @@ def _run_job(request: Request, inputs: Sequence[str], as_json: bool, plan: bool,
         say(f"{output} has {summary.photos:,} rows, of which {summary.resumed:,} were there before.")
     if summary.errors:
         raise zoo.Error(f'{summary.errors:,} of the photos had no result. Their rows in {output} have an "error".')
-
-
-def _run_arrays(
-    request: Request,
-    inputs: Sequence[str],
-    as_json: bool,
-    plan: bool,
-    save: Path | None = None,
-    batches: int | None = None,
-    expected: Path | None = None,
-    tolerance: float | None = None,
-    **options: Any,
-) -> None:
-
-    model, given, wanted = _load_with_files(request, inputs, expected, plan)
-    outputs = model(*arrays.repeated(given, batches))
-    outputs = outputs if isinstance(outputs, tuple) else (outputs,)
-    if save:
-        write_file(save, arrays.serialized(outputs, save.suffix), [*inputs, expected])
-    summaries, results = arrays.summarize(model, outputs), arrays.interpret(model, outputs, **options)
-    if results and _are_photos(inputs):  # boxes belong in the photos' own pixels
-        results = model.predict(arrays.photos_at(inputs), **options)
-    match = None if wanted is None else arrays.match(outputs[0], wanted, tolerance)
-    if as_json:
-        say_json({"outputs": summaries, "results": [result.to_json() for result in results], "match": match})
-    else:
-        rows = [
-            (x.name, x.shape, *(f"{y:.6g}" if y is not None else "" for y in (x.min, x.mean, x.max))) for x in summaries
-        ]
-        say_table([("output", "shape", "min", "mean", "max"), *rows], right=(2, 3, 4))
-        for result in results:
-            say(f"\n{result}")
-        if match:
-            say(f"\n{match.matching:,} of {match.total:,} values ({match.share:.2%}) match {expected}.")
-    if broken := [summary.name for summary in summaries if summary.not_finite]:
-        raise zoo.Error(f"The output {broken[0]!r} holds NaN or infinity. Check the inputs and the weights.")
-    if match and match.matching < match.total:
-        raise zoo.Error(f"The output does not match. At {match.worst_at} it is {match.found}, not {match.expected}.")
-
-
-def _load_with_files(
-    request: Request, inputs: Sequence[str], expected: Path | None, plan: bool
-) -> tuple[zoo.Model, list[np.ndarray], np.ndarray | None]:
-    """One error names every fault of the weights, the inputs and the expected output."""
-
-    are_photos = _are_photos(inputs)
-    if not inputs:
-        inputs = _stored_inputs(request)
-    faults = []
-    try:
-        model = request.load(plan)
-        signature = model.signature
-    except zoo.Error as error:
-        faults.append(str(error))
-        network = request.network()[0]
-        signature = Signature(network.graph, network, network.layout or request.arguments.get("layout", "nhwc"), ())
-    try:
-        given, wanted = arrays.read(signature, None if are_photos else inputs, expected)
-    except zoo.Error as error:
-        faults.append(str(error))
-    if faults:
-        raise zoo.Error("\n".join(faults))
-    return model, arrays.inputs_from(model, inputs) if are_photos else given, wanted
-
-
-def _stored_inputs(request: Request) -> list[str]:
-    """The Compute Library's detector keeps its inputs beside its constants."""
-    spec, weights = request.spec, request.arguments.get("weights")
-    names = [x.name for x in request.network()[0].graph.inputs]
-    if not (spec and spec.data_folder and weights) or len(names) == 1:
-        raise click.UsageError(
-            f"Give {request.model} photos, a folder, or a .npy file for each of: {', '.join(names)}."
-        )
-    return [str(data_path(Path(weights).expanduser(), spec.data_folder()) / f"{name}.npy") for name in names]

@@ -10,16 +10,15 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from tqdm import tqdm
 
-from zoo.errors import Error
 from zoo.graph import ops
 from zoo.jobs.cluster import predict_on_ray
 from zoo.jobs.journal import open_journal
 from zoo.jobs.outcomes import Outcome, outcome
 from zoo.model import Model
+from zoo.progress import progress_bar
+from zoo.vision.folders import find_photos, require_photos
 from zoo.vision.outputs import Options
-from zoo.vision.photos import SUFFIXES, find_photos
 
 
 @dataclass(frozen=True)
@@ -49,9 +48,8 @@ def run_folder(
     options: those of `Model.predict`.
     """
     model.predict([], **options)  # a model or an option that cannot work fails here, before any file is made
+    require_photos(folder)
     root = os.path.join(os.path.realpath(folder), "")  # noqa: PTH118 - a Path would drop the final separator
-    if not any(find_photos(root)):
-        raise Error(f"There are no photos in {root!r}. Their names must end in one of {' '.join(sorted(SUFFIXES))}.")
     with open_journal(Path(output), _fingerprint(model, root, Options(**options))) as journal:
         resumed = journal.rows
 
@@ -63,7 +61,7 @@ def run_folder(
             outcomes = predict_on_ray(model, remaining(), count, ray, ray_cpus, options)
         else:
             outcomes = _predict_here(model, remaining(), options)
-        bar = tqdm(total=resumed + count, initial=resumed, unit="photo", disable=None if progress else True)
+        bar = progress_bar(total=resumed + count, initial=resumed, unit="photo", disable=None if progress else True)
         with closing(outcomes), bar:
             for path, fields in outcomes:
                 journal.append(path.removeprefix(root), fields)

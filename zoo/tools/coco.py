@@ -9,8 +9,8 @@ from typing import Any
 
 from zoo.errors import Error
 from zoo.model import Model
-from zoo.tools.validation import Sample, class_count, locate, predictions, select
-from zoo.vision.labels import read_lines
+from zoo.text import read_lines
+from zoo.tools.datasets import Sample, class_count, locator, predictions, select
 
 THRESHOLD = 0.005  # Darknet's own for validation: weak detections add to recall, and cost nothing where they rank last
 
@@ -36,11 +36,11 @@ def read_dataset(path: Path, photos: str | None = None, selection: str | None = 
     except ImportError:
         raise Error("mAP needs pycocotools. Install it with: pip install 'cnn-zoo[coco]'") from None
 
-    truth = COCO()
+    truth, locate = COCO(), locator(photos, path)
     try:
         contents = json.loads("\n".join(read_lines(path)))
         samples = [
-            Sample(f"Image {image['id']} of {str(path)!r}", locate(image["file_name"], photos, path), image["id"])
+            Sample(f"Image {image['id']} of {str(path)!r}", locate(image["file_name"]), image["id"])
             for image in contents["images"]
         ]
         categories = dict(sorted((category["id"], category["name"]) for category in contents["categories"]))

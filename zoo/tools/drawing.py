@@ -8,8 +8,8 @@ from itertools import cycle
 from zoo.compiler.fusion import fuse
 from zoo.errors import Error
 from zoo.graph import Graph, Tensor
+from zoo.text import printable, shortened
 from zoo.tools.summary import describe, operators_of
-from zoo.vision.labels import printable
 
 try:
     import graphviz
@@ -102,10 +102,8 @@ def _picture(boxes: Sequence[Box]) -> graphviz.Digraph:
             picture.subgraph(name=f"cluster_{start}", graph_attr=frame) if count > 1 else nullcontext(picture) as parent
         ):
             for place, box in enumerate(boxes[start : start + length], start):
-                name = box.name if len(box.name) <= LONGEST_NAME else f"…{box.name[-LONGEST_NAME:]}"
-                parent.node(
-                    str(place), _label(name, *box.text.split("\n")), fillcolor=fills.get(box.backend or "", "white")
-                )
+                label = _label(shortened(box.name, LONGEST_NAME), *box.text.split("\n"))
+                parent.node(str(place), label, fillcolor=fills.get(box.backend or "", "white"))
                 for back in box.reads:
                     picture.edge(str(drawn_as.get(place - back, place - back)), str(place))
         drawn_as[start + length * count - 1] = start + length - 1

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 from zoo.arrays import Signature
@@ -13,6 +13,7 @@ from zoo.errors import Error
 from zoo.graph import Graph, Shape, Tensor, ops
 from zoo.network import ModelSpec, Network
 from zoo.plugins import backend
+from zoo.vision.recipe import Recipe
 from zoo.weights.binding import bind
 from zoo.weights.seeded import random_weights
 from zoo.weights.stored import count_values
@@ -53,7 +54,7 @@ def summarize(name: str, spec: ModelSpec | None, network: Network, graph: Graph)
         Layer(x.name, describe(x), x.shape, sum(y.type.size for y in x.inputs if not y.batched), x.multiplies)
         for x in graph.nodes
     ]
-    signature, published = Signature(graph, network, network.layout or "nhwc", ()), spec and spec.published
+    signature, published = Signature(graph, network, "nhwc"), spec and spec.published
     return Summary(
         model=spec.name if spec else name,
         about=spec.summary if spec else "",
@@ -61,13 +62,15 @@ def summarize(name: str, spec: ModelSpec | None, network: Network, graph: Graph)
         outputs=[(port.name, port.shape) for port in signature.outputs],
         parameters=count_values(network.graph) or sum(layer.parameters for layer in layers),
         multiplies=sum(layer.multiplies for layer in layers),
-        recipe={key: value for key, value in asdict(network.recipe).items() if key != "labels"}
-        if network.recipe
-        else None,
+        recipe=_settings(network.recipe) if network.recipe else None,
         source=published.url if published else None,
         licence=published.licence if published else None,
         layers=layers,
     )
+
+
+def _settings(recipe: Recipe) -> dict[str, Any]:
+    return {key: value for key, value in vars(recipe).items() if key != "labels"}
 
 
 def backends_of(graph: Graph, targets: Sequence[str], options: Mapping[str, Any]) -> dict[Tensor, str]:

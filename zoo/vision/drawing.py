@@ -9,6 +9,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from zoo.errors import Error
+from zoo.text import shortened
 
 FontFile = str | os.PathLike[str] | None
 Rectangle = tuple[float, float, float, float]
@@ -27,7 +28,7 @@ def draw_boxes(
     font = _font(font_file, text_size, captions)
     pen = ImageDraw.Draw(image)
     colours = [_colour(id) for id in ids.tolist()]
-    captions = [text if len(text) <= _LONGEST_CAPTION else f"{text[: _LONGEST_CAPTION - 3]}..." for text in captions]
+    captions = [shortened(caption, _LONGEST_CAPTION) for caption in captions]
     plates: list[Rectangle] = []
     for box, colour, caption in zip(boxes.tolist(), colours, captions, strict=True):
         pen.rectangle(box, outline=colour, width=line)

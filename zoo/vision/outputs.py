@@ -14,20 +14,22 @@ from zoo.vision.placement import Placement
 from zoo.vision.recipe import Recipe
 from zoo.vision.results import Classification, Detections, Features, Result
 
+TOP_CLASSES = 5
+
 
 @dataclass(frozen=True)
 class Options:
-    """What `predict` takes beside the photos."""
+    """What `Model.predict` takes beside the photos, and describes."""
 
-    top: int = 5  # how many classes a classifier gives
-    threshold: float | None = None  # the score that a detection must pass; by default, the recipe's
-    iou: float = 0.45  # the overlap above which the weaker of two boxes of one class is dropped
-    bgr: bool = False  # whether arrays are in OpenCV's channel order
+    top: int | None = None
+    threshold: float | None = None
+    iou: float = 0.45
+    bgr: bool = False
 
     def __post_init__(self) -> None:
-        if not isinstance(self.top, Integral) or self.top < 1:
+        if self.top is not None and not (isinstance(self.top, Integral) and self.top >= 1):
             raise Error(f"top must be a whole number from 1 up, not {self.top!r}.")
-        for name, value in ("threshold", self.threshold or 0), ("iou", self.iou):
+        for name, value in ("threshold", 0 if self.threshold is None else self.threshold), ("iou", self.iou):
             if not (isinstance(value, Real) and 0 <= float(value) <= 1):
                 raise Error(f"{name} must be a number from 0 to 1, not {value!r}.")
 
@@ -45,10 +47,15 @@ class OutputReader:
         _require_numbers(np.isfinite(output).all())
         if self.recipe.output == "features":
             return Features(output.copy())  # a view would keep its whole batch alive
-        values = output.ravel()
-        scores = softmax(values) if self.recipe.output == "logits" else values
-        ids = best_first(values[self.recipe.label_offset :], options.top)
-        return Classification(ids, self._names(ids), scores[ids + self.recipe.label_offset])
+        return self._classify(output.ravel(), options)
+
+    def _classify(self, values: np.ndarray, options: Options) -> Classification:
+        offset = self.recipe.label_offset
+        scores = (softmax(values) if self.recipe.output == "logits" else values)[offset:]
+        ids = best_first(values[offset:], options.top or TOP_CLASSES)
+        if options.threshold is not None:
+            ids = ids[scores[ids] > options.threshold]
+        return Classification(ids, self._names(ids), scores[ids])
 
     def _detect(self, rows: np.ndarray, photo: Photo, placement: Placement, options: Options) -> Detections:
         threshold = self.recipe.threshold if options.threshold is None else options.threshold
@@ -57,8 +64,8 @@ class OutputReader:
         kept = suppress(boxes, ids, scores, options.iou)
         boxes = placement.to_photo(boxes[kept])
         visible = (boxes[:, 2:] > boxes[:, :2]).all(axis=1)  # a box can lie wholly in a letterbox's margin
-        kept = kept[visible]
-        return Detections(boxes[visible], ids[kept], self._names(ids[kept]), scores[kept], photo)
+        boxes, kept = boxes[visible][: options.top], kept[visible][: options.top]
+        return Detections(boxes, ids[kept], self._names(ids[kept]), scores[kept], photo)
 
     def _names(self, ids: np.ndarray) -> tuple[str, ...]:
         return tuple(self.labels[id] for id in ids.tolist())
@@ -85,10 +92,12 @@ def _labels(recipe: Recipe, outputs: int) -> tuple[str, ...]:
         return tuple(map(str, range(outputs - offset)))
     if len(recipe.labels) in (outputs - offset, outputs):  # the list may name the background too
         return recipe.labels[offset - outputs :]
-    raise Error(
-        f"The model has {outputs} class outputs, but there are {len(recipe.labels)} labels at an offset of {offset}. "
-        "Give a label for each class or, if a background class comes first, set the recipe's label_offset."
-    )
+    remedy = "Give one label for each class"
+    if len(recipe.labels) == outputs + 1:
+        remedy = f"If the first, {recipe.labels[0]!r}, is a heading or a background class, delete it"
+    elif len(recipe.labels) == outputs - 1:
+        remedy = "If the first output is a background class, set the recipe's label_offset to 1"
+    raise Error(f"The model has {outputs} class outputs, but there are {len(recipe.labels)} labels. {remedy}.")
 
 
 def _require_numbers(finite: bool | np.bool) -> None:

@@ -2,7 +2,6 @@
 
 import io
 import os
-from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
@@ -12,15 +11,8 @@ from PIL import ExifTags, Image, JpegImagePlugin, UnidentifiedImageError
 from zoo import limits
 from zoo.errors import Error
 
-Photo = str | os.PathLike[str] | bytes | BinaryIO | Image.Image | np.ndarray
-
-SUFFIXES = frozenset(
-    f".{suffix}"
-    for suffix in ("jpg", "jpeg", "jpe", "jfif", "png", "bmp", "gif", "ppm", "pgm", "tif", "tiff", "webp", "avif")
-) | {
-    ".heic",
-    ".heif",
-}  # these two need a Pillow plugin, but are photos: a folder job reports them, and never skips them
+Contents = bytes | bytearray | memoryview
+Photo = str | os.PathLike[str] | Contents | BinaryIO | Image.Image | np.ndarray
 
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -43,28 +35,18 @@ def read_photo(photo: Photo, *, bgr: bool = False) -> Image.Image:
         if isinstance(photo, Image.Image):
             return _decode(photo, name)
         with io.BytesIO(_contents(photo)) if path is None else Path(path).open("rb") as file:
-            return _decode(_open(file), name)
+            return _decode(_open(file, name), name)
     except Error:
         raise
-    except IsADirectoryError:
-        raise Error(f"{name} is a folder. List its photos with zoo.vision.find_photos.") from None
-    except UnidentifiedImageError:
-        raise Error(
-            f"Cannot read {name}: it is in no image format that Pillow knows. Save it as JPEG or PNG."
-        ) from None
-    except Image.DecompressionBombError as error:
-        raise Error(f"Cannot read {name}: {error} Use a smaller one.") from None
     except Exception as error:  # on damaged data, Pillow's decoders raise errors of almost any type
-        if isinstance(error, OSError) and error.errno:
-            raise Error(f"Cannot read {name}: {error.strerror}. Check the path.") from None
-        raise Error(f"Cannot read {name}: it is damaged or cut short ({error}). Replace it with a good copy.") from None
+        raise Error(f"Cannot read {name}: {_diagnosis(error)}") from None
 
 
 def is_one_photo(value: object) -> bool:
-    """As opposed to a collection of them, which a 4-dimensional array is."""
+    """As opposed to a collection of them, such as a 4-dimensional array or an array of paths."""
     if isinstance(value, np.ndarray):
-        return value.ndim != 4
-    return isinstance(value, str | bytes) or hasattr(value, "read") or not hasattr(value, "__iter__")
+        return value.ndim != 4 and not (value.ndim == 1 and value.dtype.kind in "OU")
+    return isinstance(value, str | Contents) or hasattr(value, "read") or not hasattr(value, "__iter__")
 
 
 def snapshot(photo: Photo, *, bgr: bool = False) -> Photo:
@@ -75,53 +57,42 @@ def snapshot(photo: Photo, *, bgr: bool = False) -> Photo:
     return photo if isinstance(photo, str | os.PathLike) else _contents(photo)
 
 
-def find_photos(folder: str | os.PathLike[str]) -> Iterator[str]:
-    """The paths of a folder's photos by name, then of its subfolders' in turn. Hidden names are left out."""
-    yield from _walk(os.fspath(folder), frozenset())
-
-
-def _walk(folder: str, ancestors: frozenset[str]) -> Iterator[str]:
-    place = os.path.realpath(folder)
-    if place in ancestors:  # a link back up the tree
-        return
-    photos, subfolders = [], []
-    try:
-        with os.scandir(folder) as entries:
-            for entry in entries:
-                if entry.name.startswith("."):
-                    continue
-                if entry.is_dir():
-                    subfolders.append(entry.path)
-                elif _is_photo(entry):
-                    photos.append(entry.path)
-    except OSError as error:
-        raise Error(f"Cannot list the folder {folder!r}: {error.strerror}. Check the path.") from None
-    yield from sorted(photos)
-    for subfolder in sorted(subfolders):
-        yield from _walk(subfolder, ancestors | {place})
-
-
-def _is_photo(entry: os.DirEntry[str]) -> bool:
-    """A broken link counts, so that it is reported. A pipe does not, since reading it could wait for ever."""
-    return entry.name[entry.name.rfind(".") :].lower() in SUFFIXES and (entry.is_file() or entry.is_symlink())
-
-
 def _contents(photo: object) -> bytes:
     try:
+        if isinstance(photo, io.IOBase) and photo.seekable():
+            photo.seek(0)  # as Pillow does, for a file that was just written or read
         contents = photo.read() if hasattr(photo, "read") else photo
     except (OSError, ValueError) as error:
         raise Error(f"Cannot read the photo's file ({error}). Give one that is open in binary mode.") from None
-    if isinstance(contents, bytes):
-        return contents
+    if isinstance(contents, Contents):
+        return bytes(contents)
     kinds = "a path, a file's bytes, a file opened in binary mode, a Pillow image or a uint8 array"
     raise Error(f"A photo is {kinds}, not {type(photo).__name__}.")
 
 
-def _open(file: BinaryIO) -> Image.Image:
-    """Reads the header alone."""
-    is_jpeg = file.read(3) == b"\xff\xd8\xff"
+def _diagnosis(error: Exception) -> str:
+    match error:
+        case IsADirectoryError():
+            return "it is a folder. List its photos with zoo.vision.find_photos."
+        case UnidentifiedImageError():
+            return "it is in no image format that Pillow knows. Save it as JPEG or PNG."
+        case Image.DecompressionBombError():
+            return f"{error} Use a smaller one."
+        case MemoryError():
+            return "there is not enough memory. Use a smaller one, or fewer threads."
+        case OSError(strerror=str(cause)):
+            return f"{cause}. Check the path."
+    return f"it is damaged or cut short ({error}). Replace it with a good copy."
+
+
+def _open(file: BinaryIO, name: str) -> Image.Image:
+    """Decodes the header alone."""
+    if not file.seekable():
+        file = io.BytesIO(file.read())
+    if not (start := file.read(3)):
+        raise Error(f"Cannot read {name}: it is empty. Replace it with a good copy.")
     file.seek(0)
-    if is_jpeg:  # Image.open would apply Pillow's own pixel limit, which a 200-megapixel phone passes
+    if start == b"\xff\xd8\xff":  # Image.open would refuse a 200-megapixel phone's JPEG, by Pillow's own limit
         return JpegImagePlugin.JpegImageFile(file)
     image = Image.open(file)
     if image.format == "EPS":  # to decode it, Pillow would run it as a program
@@ -153,10 +124,9 @@ def _orientation(image: Image.Image) -> int:
 
 def _to_8_bits(image: Image.Image, name: str) -> Image.Image:
     """Pillow's own conversion clips 16-bit values at 255."""
-    values = np.asarray(image)
-    if image.mode == "F" or values.min() < 0 or values.max() > 65535:
-        raise Error(f"Cannot tell black from white in {name}, which has 32-bit pixels. Save it with 8 or 16 bits.")
-    return Image.fromarray(((values.astype(np.uint32) + 128) // 257).astype(np.uint8))
+    if not (image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM")):  # which is 16-bit PGM
+        raise Error(f"Cannot tell black from white in {name}, which has signed or 32-bit pixels. Save it with 8 bits.")
+    return Image.fromarray(((np.asarray(image).astype(np.uint32) + 128) // 257).astype(np.uint8))
 
 
 def _from_array(array: np.ndarray, bgr: bool) -> Image.Image:

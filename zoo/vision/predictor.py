@@ -20,9 +20,8 @@ from zoo.vision.recipe import Recipe
 from zoo.vision.results import Result
 from zoo.vision.taps import Resampler
 
-Run = Callable[
-    [np.ndarray], Any
-]  # the model, passed to each call: held here, it would form a cycle and outlive its use
+# The model is passed to each call. Held here, it would form a cycle and outlive its use.
+Run = Callable[[np.ndarray], Any]
 Arguments = ParamSpec("Arguments")
 Value = TypeVar("Value")
 
@@ -36,7 +35,10 @@ class _Batch:
 
 def preprocessor_for(signature: Signature, recipe: Recipe | None, resampler: Resampler | None = None) -> Preprocessor:
     if recipe is None:
-        raise Error("This model has no recipe for photos. Load it with recipe=zoo.Recipe(...), or call model(x).")
+        raise Error(
+            "This model has no recipe that says how to prepare a photo. Give it arrays, or load it with "
+            "recipe=zoo.Recipe(...), which on the command line is --recipe MODEL or --recipe FILE.json."
+        )
     port, *others = signature.inputs
     shape = port.shape[1:] if port.layout == "nhwc" else (*port.shape[2:], *port.shape[1:2])
     if others or len(shape) != 3 or shape[2] not in (1, 3):

@@ -1,6 +1,7 @@
 """How a photo becomes a network's input, and what its output means."""
 
 import math
+from collections.abc import Mapping, Set
 from dataclasses import dataclass, fields
 from numbers import Integral, Real
 from typing import Literal, get_args, get_origin
@@ -8,6 +9,7 @@ from typing import Literal, get_args, get_origin
 import numpy as np
 
 from zoo.errors import Error
+from zoo.text import shortened
 
 
 @dataclass(frozen=True)
@@ -34,15 +36,17 @@ class Recipe:
             values = np.array(getattr(self, name), object)
             numbers = values.shape == (3,) and all(isinstance(value, Real) and math.isfinite(value) for value in values)
             self._require(name, numbers, "three numbers, for red, green and blue")
+            self._require(name, max(abs(values)) < 10, "on the scale of pixel / 255 (divide these by 255)")
             object.__setattr__(self, name, tuple(map(float, values)))
         self._require("std", min(self.std) > 0, "above 0")
         self._require("crop", isinstance(self.crop, Real) and 0.01 <= self.crop <= 1, "from 0.01 to 1")
         self._require("threshold", isinstance(self.threshold, Real) and 0 <= self.threshold <= 1, "from 0 to 1")
         self._require("label_offset", isinstance(self.label_offset, Integral) and self.label_offset >= 0, "0 or more")
         if self.labels is not None:
-            self._require("labels", not isinstance(self.labels, str) and np.iterable(self.labels), "a list of names")
+            is_list = np.iterable(self.labels) and not isinstance(self.labels, str | Mapping | Set)
+            self._require("labels", is_list, "a list of names in class order")
             object.__setattr__(self, "labels", tuple(map(str, self.labels)))
 
     def _require(self, name: str, holds: bool, wanted: str) -> None:
         if not holds:
-            raise Error(f"A recipe's {name} must be {wanted}, not {getattr(self, name)!r}.")
+            raise Error(f"A recipe's {name} must be {wanted}, not {shortened(repr(getattr(self, name)), 80)}.")

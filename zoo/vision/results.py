@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from zoo.vision.labels import printable
+from zoo.text import printable
 from zoo.vision.photos import Photo, read_photo
+
+_NOTHING = "Nothing found."
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,7 +25,7 @@ class Classification:
         return len(self.ids)
 
     def __str__(self) -> str:
-        return "\n".join(_lines(self))
+        return "\n".join(_lines(self)) or _NOTHING
 
     def to_json(self) -> list[dict[str, Any]]:
         return _entries(self)
@@ -46,7 +48,7 @@ class Detections:
         lines = _lines(self)
         width = max(map(len, lines), default=0)
         corners = ("  ".join(f"{edge:6.1f}" for edge in box) for box in self.boxes)
-        return "\n".join(f"{line:{width}}  {box}" for line, box in zip(lines, corners, strict=True)) or "Nothing found."
+        return "\n".join(f"{line:{width}}  {box}" for line, box in zip(lines, corners, strict=True)) or _NOTHING
 
     def to_json(self) -> list[dict[str, Any]]:
         return [entry | {"box": _numbers(box)} for entry, box in zip(_entries(self), self.boxes, strict=True)]

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from zoo import limits
 from zoo.errors import Error
-from zoo.vision.labels import read_lines
+from zoo.text import read_lines
 
 T = TypeVar("T")
 _LARGEST = 2**31 - 1  # Darknet's own

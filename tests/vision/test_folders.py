@@ -1,0 +1,34 @@
+import os
+
+import pytest
+
+import zoo
+from zoo.vision import find_photos
+
+
+def test_a_folder_is_listed_in_order_without_what_is_hidden(tmp_path):
+    for name in ("b.JPG", "a.png", "notes.txt", "._a.png", "sub/c.jpeg", ".thumbnails/d.jpg", "e.jpg/f.webp"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).touch()
+    (tmp_path / "sub/loop").symlink_to(tmp_path)
+    found = [os.path.relpath(path, tmp_path) for path in find_photos(tmp_path)]
+    assert found == ["a.png", "b.JPG", "e.jpg/f.webp", "sub/c.jpeg"]
+    with pytest.raises(zoo.Error, match="missing"):
+        list(find_photos(tmp_path / "missing"))
+
+
+def test_what_cannot_be_read_is_listed_and_what_would_block_is_not(tmp_path, monkeypatch):
+    def scandir(path, real=os.scandir):
+        if path.endswith("locked"):
+            raise PermissionError
+        return real(path)
+
+    for name in ("locked", "open"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "a.jpg").touch()
+    os.mkfifo(tmp_path / "pipe.jpg")
+    for link, target in ("to pipe.jpg", "pipe.jpg"), ("loop.jpg", "loop.jpg"), ("loop", "loop"), ("gone.jpg", "x"):
+        (tmp_path / link).symlink_to(target)
+    monkeypatch.setattr(os, "scandir", scandir)
+    found = [os.path.relpath(path, tmp_path) for path in find_photos(tmp_path)]
+    assert found == ["gone.jpg", "loop.jpg", "locked", "open/a.jpg"]
