@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
+from numbers import Integral
 from typing import Any
 
 from zoo import plugins
@@ -55,11 +56,12 @@ def load(
     recipe, labels: what `predict` needs. `labels` is a text file's path, or the names themselves.
     options: the model's own, such as `size` and `classes`, and the backends', such as `device`.
     """
-    targets = [target] if isinstance(target, str) else list(target)
-    _check(targets, threads, layout)
+    targets = list(target) if isinstance(target, Iterable) and not isinstance(target, str) else [target]
+    _check_arguments(targets, threads, layout)
     network, backend_options = resolve(model, weights=weights, recipe=recipe, labels=labels, **options)
+    _check_ends(network.graph)
     _check_number_type(dtype, calibration, network, weights)
-    graph, settings = prepare(network), Settings(threads or usable_cores(), fast_math, backend_options)
+    graph, settings = prepare(network), Settings(int(threads or usable_cores()), fast_math, backend_options)
     if isinstance(calibration, Mapping):
         calibration = checked_ranges(calibration, "calibration=")
     elif calibration is not None:  # from here on it is ranges, so that loading again needs no photos
@@ -89,6 +91,13 @@ def prepare(network: Network) -> Graph:
     return simplify(bind(network.graph, network.weights))
 
 
+def _check_ends(graph: Graph) -> None:
+    if not graph.inputs or not graph.outputs:
+        raise Error("A model needs at least one input and one output. List them in Graph(inputs, outputs).")
+    if bits := [x.name for x in graph.outputs if x.dtype == DType.BF16]:
+        raise Error(f"The output {bits[0]!r} is bf16, which NumPy lacks. End the graph with `dequantize`.")
+
+
 def _check_number_type(dtype: str, calibration: Any, network: Network, weights: Weights) -> None:
     """Before any download."""
     int8, narrows = number_type(dtype) == DType.U8, can_narrow(network.graph)
@@ -100,12 +109,12 @@ def _check_number_type(dtype: str, calibration: Any, network: Network, weights: 
         warnings.warn(f"{str(folder)!r} is for int8, but runs as {dtype}. Ask for dtype='int8'.", Notice, stacklevel=3)
 
 
-def _check(targets: Sequence[str], threads: int | None, layout: str) -> None:
+def _check_arguments(targets: Sequence[str], threads: int | None, layout: str) -> None:
     if not targets or not all(isinstance(name, str) for name in targets):
         raise Error(f"target must be a backend's name or a list of them, not {targets!r}.")
     for name in targets:
         plugins.backend(name)  # so that a misspelt target is reported before a long download
-    if threads is not None and (not isinstance(threads, int) or threads < 0):
+    if threads is not None and (not isinstance(threads, Integral) or threads < 0):
         raise Error(f"threads must be a positive whole number, or None for all usable cores, not {threads!r}.")
     if layout not in ("nhwc", "nchw"):
         raise Error(f"There is no layout {layout!r}. Choose from: nhwc, nchw.")

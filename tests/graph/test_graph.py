@@ -2,6 +2,7 @@ import dataclasses
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 
 import zoo
@@ -74,3 +75,41 @@ def test_hints_nest_and_end_with_their_block():
 def test_an_unknown_hint_is_an_error(wish, message):
     with pytest.raises(zoo.Error, match=message), g.hints(**wish):
         pass
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda x: g.concat([x, x], 1), "axis= by keyword"),
+        (lambda x: g.max_pool(x, 3, 2), "stride= and axis="),
+        (lambda x: g.split(x, 2, 1), "name is text, not 1"),
+        (lambda x: g.softmax(x, 0), "name is text, not 0"),
+        (lambda x: g.conv(x, 32, 3, 3), "name is text, not 32"),
+        (lambda x: g.conv(x, None, 3, 3), "needs a name"),
+        (lambda x: g.conv(np.ones(x.shape), "conv", 3, 3), "takes a tensor.*ndarray"),
+        (lambda x: g.relu(g.split(x, 2)), "takes a tensor.*list"),
+        (lambda x: g.concat(x, x), "as one list"),
+        (lambda x: g.crop(x, 2), "needs a slice"),
+        (lambda x: g.resize(x, scale=(1, 2, 3)), "one scale or two"),
+        (lambda x: g.reshape(x, 256), "whole number for each size"),
+        (lambda x: g.input((8.5, 8, 3)), "whole number for each size"),
+        (lambda x: g.input((None, 8, 3)), "whole number for each size"),
+        (lambda x: x + None, "holds numbers, not None"),
+        (lambda x: g.constant([1.5], "c", g.DType.U8, g.Quantization(1.0)), "u8 cannot store"),
+        (lambda x: g.Graph([x, x], g.relu(x)), "twice"),
+        (lambda x: g.Graph(x, [g.split(x, 2)]), "flat list of tensors"),
+        (lambda x: g.hints(target=["opencl", "neon"]).__enter__(), "one backend's name"),
+        (lambda x: zoo.load(g.Graph([], g.constant(1)), "reference"), "at least one input"),
+        (lambda x: zoo.load(g.Graph(x, g.quantize(x, "bf16")), "reference"), "dequantize"),
+    ],
+)
+def test_habits_from_other_libraries_are_errors(mistake, message):
+    with pytest.raises(zoo.Error, match=message):
+        mistake(g.input((8, 8, 4)))
+
+
+def test_layers_of_one_name_share_their_parameters():
+    x = g.input((1,))
+    graph = g.Graph(x, -g.fully_connected(g.fully_connected(x, "same", 1), "same", 1))
+    model = zoo.load(graph, "reference", weights={"same_weights": [[3]], "same_biases": [1]})
+    assert model(np.float32([[2]])).item() == -22

@@ -1,5 +1,6 @@
 """A whole network: its inputs, its outputs and everything between."""
 
+import reprlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -17,9 +18,11 @@ class Graph:
     tensors: tuple[Tensor, ...]  # all that the outputs depend on, each after its own inputs
 
     def __init__(self, inputs: Tensor | Sequence[Tensor], outputs: Tensor | Sequence[Tensor]) -> None:
-        inputs, outputs = ((ends,) if isinstance(ends, Tensor) else tuple(ends) for ends in (inputs, outputs))
+        inputs, outputs = _ends(inputs, "inputs"), _ends(outputs, "outputs")
+        if len(set(inputs)) < len(inputs):
+            raise Error("The graph's inputs hold one tensor twice. List each once.")
         tensors = _in_order(inputs, outputs)
-        if strays := [t.name for t in tensors if isinstance(t.op, ops.Input) and t not in inputs]:
+        if strays := [t.name for t in tensors[len(inputs) :] if isinstance(t.op, ops.Input)]:
             raise Error(f"The outputs depend on {', '.join(map(repr, strays))}. List every input of the graph.")
         # `tensors` comes first, so that pickle meets each after its inputs and never recurses through a deep network.
         self.__dict__.update(tensors=tensors, inputs=inputs, outputs=outputs)
@@ -27,7 +30,7 @@ class Graph:
     @cached_property
     def nodes(self) -> tuple[Tensor, ...]:
         """The tensors that are computed, in order. Inputs, parameters and constants are not."""
-        return tuple(tensor for tensor in self.tensors if tensor.inputs and tensor not in self.inputs)
+        return tuple(tensor for tensor in self.tensors[len(self.inputs) :] if tensor.inputs)
 
     @cached_property
     def parameters(self) -> Mapping[str, Tensor]:
@@ -46,10 +49,17 @@ class Graph:
                 found[source].append(node)
         return found
 
+    def is_output(self, tensor: Tensor) -> bool:
+        return tensor in self._output_set
+
+    @cached_property
+    def _output_set(self) -> frozenset[Tensor]:
+        return frozenset(self.outputs)
+
     def only_reader(self, tensor: Tensor) -> Tensor | None:
         """The one node that needs `tensor`, if nothing else does and it is no output."""
         readers = self.readers[tensor]
-        return readers[0] if len(readers) == 1 and tensor not in self.outputs else None
+        return readers[0] if len(readers) == 1 and not self.is_output(tensor) else None
 
     def rewrite(self, rule: Callable[[Tensor, tuple[Tensor, ...]], Tensor | None]) -> "Graph":
         """A new graph. `rule(tensor, its rewritten inputs)` gives each tensor's replacement, or None to keep it."""
@@ -60,6 +70,13 @@ class Graph:
                 tensor if inputs == tensor.inputs else replace(tensor, inputs=inputs)
             )
         return Graph(self.inputs, [new[output] for output in self.outputs])
+
+
+def _ends(given: Tensor | Sequence[Tensor], what: str) -> tuple[Tensor, ...]:
+    ends = tuple(given) if isinstance(given, Iterable) else (given,)
+    if not all(isinstance(end, Tensor) for end in ends):
+        raise Error(f"A graph's {what} are a tensor or a flat list of tensors, not {reprlib.repr(given)}.")
+    return ends
 
 
 def _in_order(inputs: Iterable[Tensor], outputs: Sequence[Tensor]) -> tuple[Tensor, ...]:

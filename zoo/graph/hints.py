@@ -33,6 +33,8 @@ def hints(**wishes: Any) -> Iterator[None]:
     known = [field.name for field in fields(Hints)]
     if unknown := sorted(wishes.keys() - set(known)):
         raise Error(f"There is no hint {unknown[0]!r}. Choose from: {', '.join(known)}.")
+    if not isinstance(wishes.get("target"), str | None):
+        raise Error(f"A target hint is one backend's name, not {wishes['target']!r}. Give several to zoo.load.")
     for key, choices in METHODS.items():
         if wishes.get(key) is not None:
             wish = str(wishes[key]).lower()

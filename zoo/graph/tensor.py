@@ -1,6 +1,8 @@
 """A node of a graph, which is also the tensor that it computes."""
 
-from collections.abc import Callable, Sequence
+import operator
+import reprlib
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -26,8 +28,7 @@ class Tensor:
     __array_ufunc__ = None  # makes `array * tensor` our multiplication
 
     def __post_init__(self) -> None:
-        whole = all(isinstance(size, int | np.integer) for size in self.shape)
-        require(whole, f"Layer {self.name!r} needs a whole number for each size, not {self.shape}.")
+        whole_sizes(self.shape, self.name)
         require(min(self.shape, default=1) > 0, f"Layer {self.name!r} would have the empty shape {self.shape}.")
         limits.enforce(f"Layer {self.name!r}", self.type.nbytes, limits.TENSOR_BYTES, "bytes")
         integer = self.dtype in (DType.U8, DType.I8, DType.I32)
@@ -91,6 +92,9 @@ class Tensor:
     def __rtruediv__(self, other: "Operand") -> "Tensor":
         return binary("div", other, self)
 
+    def __neg__(self) -> "Tensor":
+        return self * -1
+
     __radd__ = __add__
     __rmul__ = __mul__
 
@@ -100,21 +104,27 @@ Operand = Tensor | ArrayLike
 
 def input(shape: Sequence[int], name: str = "input") -> Tensor:
     """A float32 input. `shape` is that of one item, without the batch: (height, width, channels) for an image."""
-    return Tensor(ops.Input(), (), TensorType((1, *map(int, shape))), name)
+    return Tensor(ops.Input(), (), TensorType((1, *whole_sizes(shape, name))), name)
 
 
 def parameter(
     name: str, shape: Shape, role: ops.Role, dtype: DType = DType.F32, quantization: Quantization | None = None
 ) -> Tensor:
     """A trained array. Its name is also that of its `.npy` file, so each "/" becomes "_"."""
-    return Tensor(ops.Parameter(role), (), TensorType(shape, dtype, quantization), name.replace("/", "_"))
+    name = name.replace("/", "_")
+    return Tensor(ops.Parameter(role), (), TensorType(whole_sizes(shape, name), dtype, quantization), name)
 
 
 def constant(
     values: ArrayLike, name: str = "constant", dtype: DType = DType.F32, quantization: Quantization | None = None
 ) -> Tensor:
     """A fixed array. `values` are the stored ones: for a quantized type, the integers."""
-    stored = np.array(values, dtype.storage, order="C")
+    given = np.asarray(values)
+    if given.dtype.kind not in "biuf":
+        raise Error(f"A constant holds numbers, not {reprlib.repr(values)}. Give a tensor, a number or an array.")
+    stored = np.array(given, dtype.storage, order="C")
+    if stored.dtype.kind != "f" and not np.array_equal(stored, given):
+        raise Error(f"The constant {name!r} has values that {dtype} cannot store. Convert real ones with `encode`.")
     stored.flags.writeable = False
     return lazy_constant(stored.view, TensorType(stored.shape, dtype, quantization), name)
 
@@ -132,6 +142,8 @@ def apply(
     quantization: Quantization | None = None,
 ) -> Tensor:
     """A new node. It has its first input's number type and quantization; `dtype` is for `Quantize` alone."""
+    require_tensors(*inputs)
+    require_name(name)
     lead = next((source for source in inputs if source.batched), inputs[0])
     name = name or _default_name(op, lead)
     try:
@@ -154,6 +166,25 @@ def binary(
 ) -> Tensor:
     operands = (value if isinstance(value, Tensor) else constant(value) for value in (x, y))
     return apply(ops.Binary(function), *operands, name=name, quantization=quantization)
+
+
+def whole_sizes(shape: Iterable[int], layer: str) -> Shape:
+    try:
+        return tuple(map(operator.index, shape))
+    except TypeError:
+        raise Error(f"Layer {layer!r} needs a shape with a whole number for each size, not {shape!r}.") from None
+
+
+def require_tensors(*inputs: object) -> None:
+    for x in inputs:
+        if not isinstance(x, Tensor):
+            raise Error(f"A layer takes a tensor, from `input`, `constant` or another layer, not a {type(x).__name__}.")
+
+
+def require_name(name: object) -> None:
+    """Other libraries take a stride or an axis in the name's place, and here it would be lost in silence."""
+    if not isinstance(name, str | None):
+        raise Error(f"A layer's name is text, not {name!r}. Give options such as stride= and axis= by keyword.")
 
 
 def _default_name(op: ops.Op, lead: Tensor) -> str:

@@ -64,7 +64,9 @@ def resize(
     require_map(x, name or "resize")
     require((size is None) != (scale is None), f"Layer {name or 'resize'!r} needs either a size or a scale.")
     if size is None:
-        size = tuple((np.multiply(x.shape[1:3], np.asarray(scale)) + 1e-6).astype(int))  # 100 * 0.29 is just under 29
+        ratios = np.asarray(scale)
+        require(ratios.shape in ((), (2,)), f"Layer {name or 'resize'!r} needs one scale or two, not {scale!r}.")
+        size = tuple((np.multiply(x.shape[1:3], ratios) + 1e-6).astype(int))  # 100 * 0.29 is just under 29
     rounding: ops.Rounding = "floor" if coordinates == "asymmetric" else "round_prefer_ceil"
     return apply(ops.Resize(pair(size), mode, coordinates, rounding), x, name=name)
 

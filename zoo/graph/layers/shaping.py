@@ -4,17 +4,19 @@ import math
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
 
+import numpy as np
+
 from zoo.graph import ops
 from zoo.graph.hints import hints
 from zoo.graph.layers.windows import Border, border, positive_axis, require_map
 from zoo.graph.ops import require
-from zoo.graph.tensor import Tensor, apply
+from zoo.graph.tensor import Tensor, apply, require_name, whole_sizes
 from zoo.graph.types import Quantization
 
 
 def reshape(x: Tensor, shape: Sequence[int], name: str | None = None) -> Tensor:
     """Keeps memory order, which for a map is height, width, channels. One size may be -1."""
-    sizes = tuple(map(int, shape))
+    sizes = whole_sizes(shape, name or "reshape")
     if sizes.count(-1) == 1 and (known := -math.prod(sizes)) > 0 and math.prod(x.shape[1:]) % known == 0:
         sizes = tuple(math.prod(x.shape[1:]) // known if size == -1 else size for size in sizes)
     return x if sizes == x.shape[1:] else apply(ops.Reshape(sizes), x, name=name)
@@ -45,6 +47,7 @@ def concat(
     parts: Sequence[Tensor], name: str | None = None, *, axis: int = -1, quantization: Quantization | None = None
 ) -> Tensor:
     """Quantized parts take the first one's scale and offset, unless `quantization` gives others."""
+    require(not isinstance(parts, Tensor), "concat takes its inputs as one list, as in concat([x, y]).")
     require(parts, f"Layer {name or 'concat'!r} needs at least one input.")
     if len(parts) == 1 and not quantization:
         return parts[0]
@@ -53,8 +56,9 @@ def concat(
 
 def split(x: Tensor, sizes: int | Sequence[int], name: str | None = None, *, axis: int = -1) -> list[Tensor]:
     """Into parts of these `sizes` or, given one number, into that many equal parts."""
+    require_name(name)
     total = x.shape[positive_axis(x, axis)]
-    lengths = [total // max(sizes, 1)] * sizes if isinstance(sizes, int) else sizes
+    lengths = [total // max(sizes, 1)] * sizes if isinstance(sizes, int | np.integer) else sizes
     fits = sum(lengths) == total and min(lengths) > 0
     require(fits, f"Layer {name or 'split'!r} cannot cut axis {axis} of {x.shape} into {sizes} parts.")
     spans = pairwise(accumulate(lengths, initial=0))
@@ -63,6 +67,7 @@ def split(x: Tensor, sizes: int | Sequence[int], name: str | None = None, *, axi
 
 def crop(x: Tensor, span: slice, name: str | None = None, *, axis: int = -1) -> Tensor:
     """The part of one axis that `span` picks, as it would of a list."""
+    require(isinstance(span, slice), f"Layer {name or 'crop'!r} needs a slice, such as slice(0, 2), not {span!r}.")
     axis = positive_axis(x, axis)
     whole = range(x.shape[axis])
     return x if whole[span] == whole else apply(ops.Slice(axis, whole[span]), x, name=name)

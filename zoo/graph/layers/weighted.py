@@ -98,6 +98,7 @@ def _kernel_shape(x: Tensor, name: str, outputs: int, size: Sides, groups: int) 
 
 def _parameters(x: Tensor, name: str, shape: Shape, bias: bool, steps: Quantization | None) -> tuple[Tensor, Tensor]:
     """The weights and biases, in the number types that go with `x`."""
+    require(name, "A layer with weights needs a name, which its parameters take.")
     if x.type.quantization:
         steps = steps or x.type.quantization
         weights = parameter(f"{name}/weights", shape, "weights", _weight_type(name, shape, steps), steps)

@@ -8,7 +8,7 @@ import numpy as np
 
 from zoo.errors import Error
 from zoo.graph import ops
-from zoo.graph.tensor import Tensor
+from zoo.graph.tensor import Tensor, require_tensors
 
 Sides = int | ops.Pair
 Border = int | ops.Pair | ops.Padding | Literal["same"]
@@ -55,12 +55,14 @@ def overhang(x: Tensor, window: Sequence[int], stride: ops.Pair, padding: ops.Pa
 
 
 def require_map(x: Tensor, layer: str) -> None:
+    require_tensors(x)
     if len(x.shape) != 4:
         raise Error(f"Layer {layer!r} needs a feature map (batch, height, width, channels), not {x.shape}.")
 
 
 def positive_axis(x: Tensor, axis: int) -> int:
     """Axes count the batch as 0, and from the end if negative."""
+    require_tensors(x)
     if not 0 < abs(axis) < len(x.shape):
         raise Error(f"{x} has no axis {axis} after the batch. Choose from 1 to {len(x.shape) - 1}.")
     return axis % len(x.shape)

@@ -63,7 +63,7 @@ def _rescaled(x: Tensor, ratio: float) -> Tensor:
     """Sums of either sign, scaled by `ratio` on their way to the output."""
     steps = Quantization(tuple(ratio * np.linspace(1, 2, 17)))
     weights = constant(np.arange(-8, 9).reshape(17, 1, 1, 1), "weights", DType.I8, steps)
-    bias = constant(np.arange(-8, 9) * min(3 / ratio, 2**27), "bias", DType.I32, steps)
+    bias = constant(np.trunc(np.arange(-8, 9) * min(3 / ratio, 2**27)), "bias", DType.I32, steps)
     return apply(
         ops.Conv(), quantize(x * 8, Quantization(1.0, 128)), weights, bias, quantization=Quantization(1.0, 100)
     )
