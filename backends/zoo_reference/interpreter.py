@@ -39,8 +39,8 @@ class Interpreter(Executable):
         with np.errstate(all="ignore"), _blas().limit(limits=1) if self.uses_blas else nullcontext():
             for node in self.region.nodes:
                 values[node] = _compute(node, [values[x] for x in node.inputs])
-                for x in set(node.inputs).difference(self.region.outputs):
-                    if self.region.readers[x][-1] is node:
+                for x in set(node.inputs):
+                    if self.region.readers[x][-1] is node and not self.region.is_output(x):
                         del values[x]
                 clock.append(time.perf_counter())
         return [np.array(values[x], order="C") for x in self.region.outputs]

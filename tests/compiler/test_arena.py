@@ -29,3 +29,9 @@ def test_a_chain_needs_two_buffers():
 def test_an_arena_past_the_limit_is_refused():
     with pytest.raises(zoo.Error, match="working memory"):
         plan_arena({"a": limits.ARENA_BYTES, "b": 1}, [["a", "b"]])
+
+
+def test_gaps_join_again_however_many_buffers_lived_at_once():
+    count = 20_000
+    steps = [*([key] for key in range(count)), range(0, count, 2), range(1, count, 2), ["whole"]]
+    assert plan_arena(dict.fromkeys(range(count), 64) | {"whole": 64 * count}, steps).size == 64 * count

@@ -117,3 +117,22 @@ def test_outputs_that_are_inputs_or_constants_are_arrays_of_their_own():
 def test_a_layers_name_cannot_drive_the_terminal():
     plan = str(zoo.load(bound(lambda x: g.relu(x, "a\x1b[2J\nb")), "reference").plan)
     assert "\x1b" not in plan and len(plan.splitlines()) == 3
+
+
+@pytest.mark.parametrize(("value", "cause"), [(np.nan, "'two_weights' holds NaN"), (1, "strict=True")])
+def test_a_load_that_fails_closes_the_regions_that_it_compiled(install, value, cause):
+    unclosed = set()
+
+    class Counting(Ungrouped):
+        def compile(self, region):
+            unclosed.add(executable := super().compile(region))
+            executable.close = lambda: unclosed.remove(executable)
+            return executable
+
+    install(Counting)
+    x = g.input(X.shape[1:])
+    graph = g.Graph(x, block(x))
+    weights = {name: np.full(p.shape, value if name == "two_weights" else 1.0) for name, p in graph.parameters.items()}
+    with pytest.raises(zoo.Error, match=cause):
+        zoo.load(graph, "ungrouped", weights=weights, strict=True)
+    assert not unclosed

@@ -165,3 +165,13 @@ def test_ranges_of_another_graph_are_refused():
         convert(simplify(bound(body)), "int8", measured(bound(conv)))
     with pytest.raises(zoo.Error, match="measured on another graph"):
         convert(bound(conv), "int8", {"input": (-1, 1), "conv": (-1, 1, (1, 2, 3, 4))})
+
+
+def test_numbered_ranges_are_refused_once_a_layer_of_that_name_is_gone():
+    def build(x, *layers):
+        for layer in (conv, *layers):
+            x = layer(x, "same")
+        return x
+
+    with pytest.raises(zoo.Error, match="more layers named 'same'"):
+        convert(bound(lambda x: build(x, conv)), "int8", measured(bound(lambda x: build(x, g.relu, conv))))

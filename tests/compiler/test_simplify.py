@@ -76,3 +76,13 @@ def test_no_weight_is_read_until_a_backend_asks():
     graph = simplify(g.Graph(x, g.apply(g.ops.Conv(), x, weights, bias) * g.sqrt(factor)))
     assert kinds(graph) == "conv" and not reads
     assert results(graph) and reads
+
+
+def test_long_chains_fold_without_recursion_or_repeated_work():
+    def build(x):
+        y, older, newer = conv(x), g.constant(1), g.constant(1)
+        for _ in range(1100):
+            y, older, newer = -y, newer, (older + newer) / 2  # each constant is read by the next two
+        return y + newer
+
+    assert kinds(simplified(build)) == "conv"

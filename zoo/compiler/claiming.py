@@ -53,7 +53,7 @@ def regions(graph: Graph, claims: Mapping[Tensor, Claim]) -> list[tuple[str, Gra
     for name, run in groupby(graph.nodes, lambda node: claims[node].backend):
         nodes = dict.fromkeys(run)
         inputs = dict.fromkeys(x for node in nodes for x in node.inputs if x.batched and x not in nodes)
-        outputs = [x for x in nodes if x in graph.outputs or any(reader not in nodes for reader in graph.readers[x])]
+        outputs = [x for x in nodes if graph.is_output(x) or any(reader not in nodes for reader in graph.readers[x])]
         found.append((name, Graph(list(inputs), outputs)))
     return found
 

@@ -11,8 +11,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from zoo.compiler.adjusting import by_output
 from zoo.errors import Error
-from zoo.graph import DType, Graph, Tensor, lazy_constant, ops
+from zoo.graph import DType, Graph, Tensor, ops
 
 LARGEST_GAIN = 16
 HEADROOM = 1.1  # a single channel's extremes are less well known than a whole tensor's
@@ -51,17 +52,12 @@ def equalize(graph: Graph, gains: Mapping[Tensor, Sequence[float]]) -> Graph:
             return None
         x, weights, bias = inputs
         if node in lowered:
-            weights = _times(weights, np.repeat(lowered[node], node.shape[3] // x.shape[3]))
+            weights = by_output(np.multiply, weights, lowered[node].repeat(node.shape[3] // x.shape[3]).view)
         if node in raised:
-            weights, bias = _times(weights, raised[node]), _times(bias, raised[node])
+            weights, bias = (by_output(np.multiply, part, raised[node].view) for part in (weights, bias))
         return replace(node, inputs=(x, weights, bias))
 
     return graph.rewrite(rescale)
-
-
-def _times(source: Tensor, factors: np.ndarray) -> Tensor:
-    by_output = factors.reshape(-1, *[1] * (len(source.shape) - 1))
-    return lazy_constant(lambda: source.read() * by_output, source.type, source.name)
 
 
 def _passes_gain(node: Tensor) -> bool:

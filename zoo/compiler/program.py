@@ -25,14 +25,21 @@ class Program:
         claims = claim(graph, targets, backends)
         if unknown := sorted(set(settings.options).difference(*(backend.options for backend in backends.values()))):
             raise Error(f"Neither the model nor {' nor '.join(backends)} takes {', '.join(map(repr, unknown))}.")
-        self._regions = [(region, backends[name].compile(region)) for name, region in regions(graph, claims)]
-        self.executables: list[Executable] = [executable for _, executable in self._regions]
-        used = dict.fromkeys(found.backend for found in claims.values())
-        steps = [step for executable in self.executables for step in executable.steps]
-        self.plan = Plan({name: backends[name].describe() for name in used}, steps, claims)
+        self._regions: list[Graph] = []
+        self.executables: list[Executable] = []
+        try:
+            for name, region in regions(graph, claims):
+                self.executables.append(backends[name].compile(region))
+                self._regions.append(region)
+            used = dict.fromkeys(found.backend for found in claims.values())
+            steps = [step for executable in self.executables for step in executable.steps]
+            self.plan = Plan({name: backends[name].describe() for name in used}, steps, claims)
+            self._report_departures(strict)
+        except BaseException:  # weights are read only now, so a damaged one shows after other regions are compiled
+            self.close()
+            raise
         self.max_batch = min((executable.max_batch for executable in self.executables), default=1)
         self._computed = frozenset(graph.nodes)
-        self._report_departures(strict)
 
     @property
     def device_arrays(self) -> tuple[type, ...]:
@@ -69,7 +76,7 @@ class Program:
 
     def _walk(self, values: dict[Tensor, Any]) -> Iterator[tuple[Executable, list[Any]]]:
         """Runs each region into `values`, and then yields it with its operands."""
-        for region, executable in self._regions:
+        for region, executable in zip(self._regions, self.executables, strict=True):
             operands = [values[x] for x in region.inputs]
             operands = [np.ascontiguousarray(x) if isinstance(x, np.ndarray) else x for x in operands]
             values.update(zip(region.outputs, executable.run(operands), strict=True))
@@ -81,7 +88,6 @@ class Program:
             for departure, names in self.plan.departures().items()
         ]
         if lines and strict:
-            self.close()
             raise Error(f"With strict=True, the model must run as asked, but {'; '.join(lines)}.")
         if lines:
             warnings.warn(f"The model does not run as asked: {'; '.join(lines)}.", Notice, stacklevel=4)

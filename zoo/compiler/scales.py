@@ -31,20 +31,30 @@ _LARGEST_BIAS = 2**28  # in steps, which leaves an int32 room for the sum
 
 
 def range_keys(graph: Graph, narrow: Collection[Tensor]) -> dict[Tensor, str]:
-    """Each tensor that will be held in 8 bits, and its key: its name, numbered where names repeat."""
+    """Each tensor that will be held in 8 bits, and its key: its name, numbered where names repeat.
+
+    Users' folders store these keys, so a change to simplifying or naming must leave them as they are.
+    """
     seen: Counter[str] = Counter()
     keys = {}
     for x in graph.tensors:
         if x.batched and (x in narrow or any(reader in narrow for reader in graph.readers[x])):
             seen[x.name] += 1
-            keys[x] = x.name if seen[x.name] == 1 else f"{x.name}#{seen[x.name]}"
+            keys[x] = _key(x.name, seen[x.name])
     return keys
+
+
+def _key(name: str, number: int) -> str:
+    return name if number == 1 else f"{name}#{number}"
 
 
 def look_up(graph: Graph, narrow: Collection[Tensor], ranges: Ranges) -> dict[Tensor, Range]:
     keys = range_keys(graph, narrow)
     if missing := [key for key in keys.values() if key not in ranges]:
         raise Error(f"int8 needs a range for layer {missing[0]!r}, and those at hand lack it. {HOW_TO_CALIBRATE}")
+    # Where the layers of one name have become fewer, each may have taken another's number.
+    if shifted := [name for name, count in Counter(x.name for x in keys).items() if _key(name, count + 1) in ranges]:
+        raise Error(f"The int8 ranges at hand are for more layers named {shifted[0]!r}. {HOW_TO_CALIBRATE}")
     return {x: Range(*ranges[key]) for x, key in keys.items()}
 
 
@@ -55,7 +65,8 @@ def activation_scales(graph: Graph, narrow: Collection[Tensor], ranges: Ranges) 
 
     def leader(x: Tensor) -> Tensor:
         while x in follows:
-            x = follows[x]
+            nearer = follows[x] = follows.get(follows[x], follows[x])  # halves the path, so long chains stay quick
+            x = nearer
         return x
 
     for node in filter(narrow.__contains__, graph.nodes):

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from zoo import plugins
+from zoo.compiler.adjusting import by_output
 from zoo.compiler.interface import Settings
 from zoo.graph import DType, Graph, Tensor, lazy_constant, ops
 
@@ -13,13 +14,15 @@ Rule = Callable[[Tensor], Tensor | None]
 
 
 def simplify(graph: Graph) -> Graph:
+    given = set(graph.inputs)
+
     def rewrite(old: Tensor, inputs: tuple[Tensor, ...]) -> Tensor:
+        if inputs and not old.batched:
+            return fold_constant(old)  # not over its folded inputs, whose reads would nest as deep as the graph
         node = old if inputs == old.inputs else replace(old, inputs=inputs)
-        if inputs and not node.batched:
-            return fold_constant(node)
         # A rule absorbs the one input that flows into its node, so nothing else may need that input.
         flowing = [source for source in old.inputs if source.batched]
-        if len(flowing) == 1 and flowing[0] not in graph.inputs and graph.only_reader(flowing[0]):
+        if len(flowing) == 1 and flowing[0] not in given and graph.only_reader(flowing[0]):
             return next(filter(None, (rule(node) for rule in RULES)), node)
         return node
 
@@ -42,9 +45,7 @@ def scale_after_filter(node: Tensor) -> Tensor | None:
         return None
     producer, factor = match
     x, weights, bias = producer.inputs
-    by_output = (-1, *[1] * (len(weights.shape) - 1))
-    scaled_weights = _derive(weights, lambda values: values * factor.read().reshape(by_output))
-    return replace(producer, inputs=(x, scaled_weights, _derive(bias, lambda values: values * factor.read().ravel())))
+    return replace(producer, inputs=(x, *(by_output(np.multiply, part, factor.read) for part in (weights, bias))))
 
 
 def shift_after_filter(node: Tensor) -> Tensor | None:
@@ -53,7 +54,7 @@ def shift_after_filter(node: Tensor) -> Tensor | None:
         return None
     producer, shift = match
     x, weights, bias = producer.inputs
-    return replace(producer, inputs=(x, weights, _derive(bias, lambda values: values + shift.read().ravel())))
+    return replace(producer, inputs=(x, weights, by_output(np.add, bias, shift.read)))
 
 
 def padding_before_conv(node: Tensor) -> Tensor | None:
@@ -118,7 +119,3 @@ def _is_float_filter(node: Tensor) -> bool:
 
 def _requantizes(node: Tensor) -> bool:
     return node.type.quantization != node.inputs[0].type.quantization
-
-
-def _derive(source: Tensor, change: Callable[[np.ndarray], np.ndarray]) -> Tensor:
-    return lazy_constant(lambda: change(source.read()), source.type, source.name)
