@@ -7,6 +7,7 @@ import pytest
 import zoo
 from zoo import plugins
 from zoo.graph import Graph, input, relu
+from zoo.resolving import find_model
 
 BACKEND = """
 import zoo
@@ -19,6 +20,26 @@ class Mine(Reference):
 @zoo.hookimpl
 def {hook}():
     return [Mine]
+"""
+
+OTHERS = """
+import zoo
+from zoo.graph import Graph, input, relu
+from zoo_reference import Reference
+
+x = input((3,))
+
+@zoo.hookimpl
+def zoo_backends():
+    return [type("Mine", (Reference,), dict(name="mine", aliases=("cl",)))]
+
+@zoo.hookimpl
+def zoo_models():
+    return [zoo.ModelSpec("resnet50.mine", lambda: Graph(x, relu(x)))]
+
+@zoo.hookimpl
+def zoo_importers():
+    return [zoo.Importer("NET", lambda path: zoo.Network(Graph(x, relu(x))))]
 """
 
 
@@ -57,6 +78,11 @@ def test_an_installed_backend_is_found(package):
         ({"source": "import no_such_driver"}, "no_such_driver"),
         ({"source": "raise SystemExit('no licence')"}, "no licence"),
         ({"hook": "zoo_backend"}, "unknown hook 'zoo_backend'"),
+        ({"source": BACKEND.replace("@zoo.hookimpl", "")}, "no function marked @zoo.hookimpl"),
+        ({"source": BACKEND.replace("[Mine]", "[Mine(None)]")}, "gave a Mine"),
+        ({"source": BACKEND.replace("(Reference)", "")}, "must derive from zoo.backend.Backend"),
+        ({"source": BACKEND.replace("zoo_reference import", "zoo.backend import Backend as")}, "compile and decline"),
+        ({"hook": "zoo_models"}, "must give a list of ModelSpec"),
         ({"version": 2}, "API 2, and this zoo has 1"),
     ],
 )
@@ -73,3 +99,11 @@ def test_a_name_that_two_packages_claim_names_both(package):
     package("zoo-second")
     with pytest.raises(zoo.Error, match=r"(?=.*zoo-first)(?=.*zoo-second)"):
         load("mine")
+
+
+def test_a_plugin_adds_names_but_takes_none_over(package, tmp_path):
+    package("a-plugin", OTHERS)
+    assert (find_model("resnet50").name, plugins.backend("cl").name) == ("resnet50.a1_in1k", "opencl")
+    (tmp_path / "model.net").touch()
+    for model in ("resnet50.mine", tmp_path / "model.net"):
+        assert list(zoo.load(model, "Mine").plan.backends) == ["mine"]

@@ -6,15 +6,18 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cache
 from importlib.metadata import entry_points
-from typing import TYPE_CHECKING, Any
+from inspect import isabstract
+from typing import Any, TypeVar
 
 import pluggy
 
 from zoo.compiler.interface import API_VERSION, Backend
 from zoo.errors import Error
+from zoo.network import Importer, ModelSpec
 
-if TYPE_CHECKING:
-    from zoo.network import Importer, ModelSpec
+DISTRIBUTION = "cnn-zoo"
+
+Offer = TypeVar("Offer")
 
 hookspec = pluggy.HookspecMarker("zoo")
 hookimpl = pluggy.HookimplMarker("zoo")
@@ -65,6 +68,14 @@ class Catalogue:
         choices = f"There is no {self.kind} {name!r}. Choose from: {', '.join(sorted(self.offers))}."
         return " ".join([choices, *self.failures.values()])
 
+    def find(self, name: str) -> Any:
+        """By its name or else, ignoring case, by an alias or the part before the dot. The first offer wins."""
+        if name not in self.offers:
+            for full_name, [(_, offer), *_] in self.offers.items():
+                if name.lower() in map(str.lower, (full_name, full_name.partition(".")[0], *offer.aliases)):
+                    return self[full_name]
+        return self[name]
+
     def __getitem__(self, name: str) -> Any:
         if problem := self.problem(name):
             raise Error(problem)
@@ -85,34 +96,56 @@ class Registry:
         manager.add_hookspecs(Hooks)
         manager.register(plugin)
         manager.check_pending()
+        if not manager.get_hookcallers(plugin):
+            raise TypeError("it has no function marked @zoo.hookimpl")
         offers = [
-            *((self.backends, kind.name, kind) for found in manager.hook.zoo_backends() for kind in found),
-            *((self.models, spec.name, spec) for found in manager.hook.zoo_models() for spec in found),
-            *((self.importers, reader.suffix, reader) for found in manager.hook.zoo_importers() for reader in found),
+            *((self.backends, _backend_name(kind), kind) for kind in _offered(manager.hook.zoo_backends, type)),
+            *((self.models, spec.name, spec) for spec in _offered(manager.hook.zoo_models, ModelSpec)),
+            *((self.importers, _suffix(reader), reader) for reader in _offered(manager.hook.zoo_importers, Importer)),
         ]
         for catalogue, name, offer in offers:
             catalogue.add(name, package, offer)
 
 
+def _offered(hook: pluggy.HookCaller, kind: type[Offer]) -> list[Offer]:
+    """Checked now, since a wrong one would otherwise break the look-up of every other plugin's names."""
+    offers = [offer for found in hook() for offer in found]
+    for offer in offers:
+        if not isinstance(offer, kind):
+            raise TypeError(f"{hook.name} must give a list of {kind.__name__}, and gave a {type(offer).__name__}")
+    return offers
+
+
+def _backend_name(kind: type) -> str:
+    if not issubclass(kind, Backend):
+        raise TypeError(f"{kind.__name__} must derive from zoo.backend.Backend")
+    if isabstract(kind):
+        raise TypeError(f"{kind.__name__} must define {' and '.join(sorted(kind.__abstractmethods__))}")
+    return kind.name
+
+
+def _suffix(importer: Importer) -> str:
+    return f".{importer.suffix.lower().removeprefix('.')}"
+
+
 @cache
 def registry() -> Registry:
+    """Our own come first, so that installing a plugin never changes what a short name or an alias means."""
     found = Registry()
-    for entry in entry_points(group="zoo"):
-        package = entry.dist.name if entry.dist else entry.module
+    entries = [(entry.dist.name if entry.dist else entry.module, entry) for entry in entry_points(group="zoo")]
+    for package, entry in sorted(entries, key=lambda pair: (pair[0] != DISTRIBUTION, pair[0])):
         try:
             found.register(entry.load(), package)
         except (Exception, SystemExit) as error:
-            cause = f"{type(error).__name__}: {error}"
-            found.failures[entry.name] = f"The plugin {entry.name!r} of {package} failed to load ({cause})."
+            failure = f"The plugin {entry.name!r} of {package} failed to load ({type(error).__name__}: {error})."
+            found.failures[entry.name] = f"{found.failures.get(entry.name, '')} {failure}".lstrip()
         else:
             found.packages.append((entry.name, package))
     return found
 
 
 def backend(name: str) -> type[Backend]:
-    catalogue = registry().backends
-    aliases = {alias: key for key, offers in catalogue.offers.items() for _, kind in offers for alias in kind.aliases}
-    return catalogue[name if name in catalogue.offers else aliases.get(name.lower(), name.lower())]
+    return registry().backends.find(name)
 
 
 def list_backends() -> dict[str, str | None]:
