@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
+import onnx
 import pytest
 from click.testing import CliRunner
 from hypothesis import given
@@ -26,6 +27,7 @@ from zoo.resolving import find_model, resolve
 from zoo.vision import find_photos
 from zoo.weights import store
 from zoo.weights.quantized import read_ranges
+from zoo.weights.seeded import random_weights
 
 OPTIONS = {"target": "reference", "recipe": replace(tiny.RECIPE, labels=tuple("abcdefghij"))}
 
@@ -207,3 +209,20 @@ def test_a_folder_keeps_the_labels_that_other_weights_would_lose(photos, tmp_pat
     options = {"target": "reference", "size": 32, "width": 0.25, "classes": 3}
     zoo.quantize("mobilenet_v1", photos[:2], tmp_path, weights="random", labels=["x", "y", "z"], **options)
     assert zoo.load("mobilenet_v1", weights=tmp_path, dtype="int8", **options).recipe.labels == ("x", "y", "z")
+
+
+def test_a_folder_keeps_the_class_count_of_fine_tuned_weights(photos, tmp_path):
+    options = {"target": "reference", "size": 32, "width": 0.25}
+    graph = resolve("mobilenet_v1", weights="random", classes=3, **options)[0].graph
+    tuned = {name: stored.read() for name, stored in random_weights(graph).items()}
+    zoo.quantize("mobilenet_v1", photos[:1], tmp_path, weights=tuned, dtype="int8", **options)
+    assert zoo.load("mobilenet_v1", weights=tmp_path, dtype="int8", **options).graph.outputs[0].shape == (1, 3)
+
+
+def test_ranges_are_refused_once_a_files_external_data_has_changed(inputs, tmp_path):
+    path, folder = tmp_path / "mine.onnx", tmp_path / "int8"
+    onnx.save(export(load().graph), path, save_as_external_data=True, location="mine.data")
+    zoo.quantize(path, inputs[:2], folder, target="reference")
+    (2 * np.fromfile(tmp_path / "mine.data", np.float32)).tofile(tmp_path / "mine.data")
+    with pytest.raises(zoo.Error, match="calibrated for another file"):
+        zoo.load(path, "reference", weights=folder, dtype="int8")

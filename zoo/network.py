@@ -24,6 +24,7 @@ class Network:
     fixed_batch: bool = False
     checkpoint: FileReader | None = None  # reads a file given as `weights=`; by default, safetensors
     ranges: Callable[[], Ranges] | None = None  # reads those of `weights`, for int8
+    data_files: tuple[Path, ...] = ()  # those beside a model file that hold its constants
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,9 @@ import numpy as np
 
 from zoo.arrays import Layout
 from zoo.compiler.calibration import calibrate
-from zoo.compiler.precision import can_narrow
+from zoo.compiler.precision import can_narrow, number_type
 from zoo.errors import Error
+from zoo.graph import DType
 from zoo.loading import load
 from zoo.model import Model
 from zoo.network import Network
@@ -22,7 +23,8 @@ from zoo.samples import each_sample, graph_inputs
 from zoo.vision.recipe import Recipe
 from zoo.weights.binding import read_mapping
 from zoo.weights.folder import write_folder
-from zoo.weights.quantized import describe_int8, file_hash, quantized_arrays
+from zoo.weights.quantized import describe_int8, quantized_arrays
+from zoo.weights.stored import file_hash
 
 HOLD_OUT = 5  # one sample in this many is kept for the check, if there are at least twice as many
 
@@ -71,6 +73,8 @@ def quantize(
     folder = Path(folder).expanduser()
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise Error(f"{str(folder)!r} exists already. Name a new folder, or remove that one.")
+    if number_type(options.pop("dtype", "int8")) != DType.U8:
+        raise Error("Only int8 is stored. The 16-bit types need no calibration: give dtype= to zoo.load.")
     seen, unseen = _split(list(each_sample(calibration)), None if check is None else list(each_sample(check)))
     with load(model, weights=weights, layout=layout, **options) as original:
         network, _ = resolve(model, weights=weights, **options)
@@ -80,7 +84,7 @@ def quantize(
         samples = graph_inputs(progress(seen), network, layout)
         ranges = calibrate(program.graph, samples, list(program.plan.backends), program.settings)
         path, labels = model_path(model), network.recipe and network.recipe.labels
-        record = describe_int8(ranges, labels=labels, model_sha256=path and file_hash(path))
+        record = describe_int8(ranges, labels=labels, model_sha256=path and file_hash(path, *network.data_files))
         try:
             folder.parent.mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(prefix=f".{folder.name}-", dir=folder.parent) as work:

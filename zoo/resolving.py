@@ -2,7 +2,7 @@
 
 import inspect
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Set
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -13,20 +13,22 @@ from numpy.typing import ArrayLike
 from zoo import plugins
 from zoo.errors import Error
 from zoo.graph import Graph
-from zoo.network import ModelSpec, Network
+from zoo.network import Importer, ModelSpec, Network
 from zoo.vision.labels import read_labels
 from zoo.vision.recipe import Recipe
 from zoo.weights import store
 from zoo.weights.binding import read_mapping
 from zoo.weights.checkpoints import read_safetensors
 from zoo.weights.folder import read_folder
-from zoo.weights.quantized import file_hash, read_int8, read_quantized, read_ranges
+from zoo.weights.quantized import read_int8, read_quantized, read_ranges
 from zoo.weights.seeded import random_weights
-from zoo.weights.stored import Misfit, Reader, count_values, reading
+from zoo.weights.stored import Misfit, Reader, count_values, file_hash, reading
 
 Source = str | os.PathLike[str] | Graph
 Weights = str | os.PathLike[str] | Mapping[str, ArrayLike] | None
 Labels = str | os.PathLike[str] | Iterable[str] | None
+
+_CHECKPOINTS = (".safetensors", ".weights")
 
 
 def list_models() -> list[str]:
@@ -36,12 +38,7 @@ def list_models() -> list[str]:
 
 def find_model(name: str) -> ModelSpec:
     """The model with this full name or alias, or else the default tag of this architecture."""
-    catalogue = plugins.registry().models
-    known: dict[str, str] = {}
-    for full_name, offers in catalogue.offers.items():
-        for short_name in (full_name.partition(".")[0], *offers[0][1].aliases):
-            known.setdefault(short_name.lower(), full_name)
-    return catalogue[name if name in catalogue.offers else known.get(name.lower(), name.lower())]
+    return plugins.registry().models.find(name)
 
 
 @reading()
@@ -52,7 +49,7 @@ def resolve(
     if isinstance(model, Graph):
         network = _with_weights(Network(model), weights)
     elif path := model_path(model):
-        read = plugins.registry().importers[path.suffix.lower()].read
+        read = _importer(path).read
         own, options = _split_options(read, options)
         network = _with_weights(read(path, **own), weights, path)
     else:
@@ -68,7 +65,7 @@ def model_path(model: Source) -> Path | None:
         return None
     if not isinstance(model, str | os.PathLike):
         raise Error(f"A model is a name, a file's path or a Graph, not a {type(model).__name__}.")
-    path, registry = Path(model).expanduser(), plugins.registry()
+    path, registry = _expanded(model), plugins.registry()
     if model in registry.models.offers:
         return None
     if path.suffix and path.is_file():
@@ -80,12 +77,23 @@ def model_path(model: Source) -> Path | None:
 
 def weights_path(weights: Weights) -> Path | None:
     is_path = isinstance(weights, str | os.PathLike) and weights != "random"
-    return Path(weights).expanduser().absolute() if is_path else None  # type: ignore[arg-type]
+    return _expanded(weights).absolute() if is_path else None  # type: ignore[arg-type]
 
 
 def data_path(path: Path, name: str) -> Path:
     """The Compute Library's folder `name`, given it, its `cnn_data`, or the folder that holds that."""
     return next(filter(Path.is_dir, (path / "cnn_data" / name, path / name)), path)
+
+
+def _expanded(path: str | os.PathLike[str]) -> Path:
+    return Path(os.path.expanduser(path))  # noqa: PTH111 - Path's own raises on a slip such as ~models/mine.onnx
+
+
+def _importer(path: Path) -> Importer:
+    importers = plugins.registry().importers
+    if path.suffix.lower() in _CHECKPOINTS and path.suffix.lower() not in importers.offers:
+        raise Error(f"{str(path)!r} holds weights, but no graph. Name the model or its cfg, and give this as weights=.")
+    return importers[path.suffix.lower()]
 
 
 def _split_options(function: Callable[..., Any], options: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -125,7 +133,7 @@ def _with_weights(network: Network, weights: Weights, file: Path | None = None) 
 
 def _with_quantized(network: Network, folder: Path, record: Mapping[str, Any], file: Path | None) -> Network:
     """A file that holds its own weights takes only ranges from the folder, so they must have been measured on it."""
-    if file and not network.graph.parameters and record.get("model_sha256") != file_hash(file):
+    if file and not network.graph.parameters and record.get("model_sha256") != file_hash(file, *network.data_files):
         raise Error(f"{str(folder)!r} was calibrated for another file than {str(file)!r}. Run `zoo quantize` again.")
     recipe = network.recipe and replace(network.recipe, labels=record["labels"] and tuple(record["labels"]))
     return replace(network, weights=partial(read_quantized, folder), recipe=recipe, ranges=record["ranges"].copy)
@@ -137,6 +145,9 @@ def _reader(network: Network, weights: Weights) -> Reader:
     if path := weights_path(weights):
         if not path.exists():
             raise Error(f'There is no file or folder {str(path)!r}. Check weights=, or use "random" to time the model.')
+        inside = sorted(file.name for suffix in _CHECKPOINTS for file in path.glob(f"*{suffix}"))
+        if inside and not any(path.glob("*.npy")):
+            raise Error(f"{str(path)!r} has no .npy files. Give weights= a checkpoint in it, such as {inside[0]!r}.")
         return partial(read_folder if path.is_dir() else network.checkpoint or read_safetensors, path)
     if isinstance(weights, str):
         return random_weights
@@ -166,5 +177,7 @@ def _final_recipe(recipe: Recipe | None, labels: Labels) -> Recipe | None:
         return recipe
     if recipe is None:
         raise Error("labels= is for predict, which this model cannot do without a recipe. Give recipe= too.")
+    if not isinstance(labels, Iterable | os.PathLike) or isinstance(labels, Mapping | Set):
+        raise Error(f"labels= takes a text file's path, or a list in class order, not a {type(labels).__name__}.")
     names = read_labels(labels) if isinstance(labels, str | os.PathLike) else tuple(map(str, labels))
     return replace(recipe, labels=names)

@@ -74,3 +74,17 @@ def test_a_fine_tuned_checkpoint_brings_its_class_count_but_no_labels(tmp_path):
     assert (model.recipe.mean, model.recipe.labels) == ((0.5, 0.5, 0.5), None)
     with pytest.raises(zoo.Error, match="try classes=7"):
         zoo.load("mobilenet_v1", "reference", weights=path, classes=10, **options)
+
+
+def test_a_wrappers_prefix_makes_no_difference(tmp_path):
+    wrapped = {f"_orig_mod.module.{name}": values for name, values in tiny_weights().items()}
+    save_file(wrapped, path := tmp_path / "model.safetensors", {"format": "pt"})
+    assert np.array_equal(run(path), run(tiny_weights()))
+
+
+def test_a_checkpoint_in_the_wrong_argument_is_told_its_place(tmp_path):
+    save_file(tiny_weights(), path := tmp_path / "model.safetensors")
+    with pytest.raises(zoo.Error, match="give this as weights="):
+        zoo.load(path)
+    with pytest.raises(zoo.Error, match=r"a checkpoint in it, such as 'model\.safetensors'"):
+        run(tmp_path)

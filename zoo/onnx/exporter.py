@@ -57,9 +57,10 @@ def export(
     for x, (info, order) in zip(graph.outputs, outputs, strict=True):
         model.graph.output.append(info)
         name = out.get_batch(x, order)
-        out.emit("Squeeze", name, [0], result=info.name) if fixed_batch else out.emit(
-            "Identity", name, result=info.name
-        )
+        if fixed_batch:
+            out.emit("Squeeze", name, [0], result=info.name)
+        else:
+            out.emit("Identity", name, result=info.name)
     return model
 
 

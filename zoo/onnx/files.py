@@ -6,6 +6,7 @@ from pathlib import Path
 import onnx
 from google.protobuf.message import DecodeError
 from onnx import inliner
+from onnx.external_data_helper import uses_external_data
 
 from zoo import limits
 from zoo.errors import Error
@@ -15,8 +16,8 @@ OLDEST_OPSET = 7
 OWN_DOMAINS = ("", "ai.onnx")
 
 
-def open_model(path: Path) -> onnx.ModelProto:
-    """The model with all its weights. The onnx package refuses external data that lies outside the model's folder."""
+def open_model(path: Path) -> tuple[onnx.ModelProto, tuple[Path, ...]]:
+    """The model with all its weights, and its external data files, which onnx reads only from the model's folder."""
     try:
         limits.enforce(str(path), path.stat().st_size, onnx.checker.MAXIMUM_PROTOBUF, "bytes")
         model = onnx.load(path, "protobuf", load_external_data=False)
@@ -27,12 +28,15 @@ def open_model(path: Path) -> onnx.ModelProto:
     if not model.graph.output or not model.opset_import:
         raise Error(f"{path} is cut short, or is no ONNX model. Download or export it again.")
     limits.enforce(str(path), len(model.graph.node), limits.NODES, "nodes")
+    external = filter(uses_external_data, model.graph.initializer)
+    locations = {entry.value for tensor in external for entry in tensor.external_data if entry.key == "location"}
     try:
         onnx.load_external_data_for_model(model, str(path.parent))
     except (OSError, ValueError, onnx.checker.ValidationError) as error:
         remedy = "Put a whole copy of it beside the model."
         raise Error(f"Cannot read the external data of {path}: {str(error)!r}. {remedy}") from None
-    return inliner.inline_local_functions(model) if model.functions else model
+    model = inliner.inline_local_functions(model) if model.functions else model
+    return model, tuple(path.parent / location for location in sorted(locations))
 
 
 def opset_of(model: onnx.ModelProto) -> int:

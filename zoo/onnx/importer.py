@@ -35,9 +35,9 @@ class Lost(enum.Enum):
 
 
 def read(path: Path, shapes: Mapping[str, Sequence[int]] | None = None) -> Network:
-    model = open_model(Path(path))
+    model, data_files = open_model(Path(path))
     try:
-        return to_network(model, shapes)
+        return replace(to_network(model, shapes), data_files=data_files)
     except Error as error:
         raise Error(f"Cannot import {path}. {error}") from None
 
@@ -125,9 +125,8 @@ class Reading:
         require(node.domain in OWN_DOMAINS, "the operator is not supported")
         require(not computed or node.op_type in CONVERTERS, "the operator is not supported")
         if any(isinstance(x, Lost) for x in inputs):
-            return [Lost.COMPUTED if computed and node.op_type not in ("Shape", "Size") else Lost.CONSTANT] * len(
-                node.output
-            )
+            lost = Lost.COMPUTED if computed and node.op_type not in ("Shape", "Size") else Lost.CONSTANT
+            return [lost] * len(node.output)
         if node.op_type == "If":  # exporters write one where a squeeze depends on a size
             branch = _attributes(node)["then_branch" if inputs[0] else "else_branch"]
             self.needed.update(info.name for info in branch.output)

@@ -14,13 +14,17 @@ from zoo.graph import DType, Graph, Tensor, TensorType, decode, ops
 from zoo.weights.stored import Misfit, Stored, count_values, gather, read_span, reading
 
 _SAFETENSORS_TYPES = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "BF16": "<u2", "U8": "u1", "I8": "i1", "I32": "<i4"}
+_WRAPPERS = ("module.", "_orig_mod.", "model.")
 _DARKNET_ORDER = ("biases", "bn_beta", "bn_gamma", "bn_moving_mean", "bn_moving_variance", "weights")
 
 
 def read_safetensors(path: Path, graph: Graph, rename: Callable[[str], str] = str) -> dict[str, Stored]:
     """Looks for each parameter under its own name, and then under the one that `rename` gives."""
     start, entries = _safetensors_header(path)
-    unused = {key for key in entries if key != "__metadata__" and not key.endswith("num_batches_tracked")}
+    entries.pop("__metadata__", None)
+    if not entries.keys() & graph.parameters.keys():
+        entries = _unwrapped(entries)
+    unused = {key for key in entries if not key.endswith("num_batches_tracked")}
 
     def find(parameter: Tensor) -> Stored:
         key = parameter.name if parameter.name in entries else rename(parameter.name)
@@ -41,6 +45,13 @@ def read_safetensors(path: Path, graph: Graph, rename: Callable[[str], str] = st
     if unused:  # ResNet101's has all that ResNet50 needs, and would give nonsense
         raise Error(f"{str(path)!r} has {len(unused)} tensors that the model lacks, such as {min(unused)!r}. {remedy}")
     return found
+
+
+def _unwrapped(entries: dict[str, dict]) -> dict[str, dict]:
+    """DataParallel, torch.compile and Lightning put the same prefix on every name."""
+    while wrapper := next((w for w in _WRAPPERS if entries and all(key.startswith(w) for key in entries)), None):
+        entries = {key.removeprefix(wrapper): entry for key, entry in entries.items()}
+    return entries
 
 
 def _safetensors_header(path: Path) -> tuple[int, dict]:
@@ -64,7 +75,7 @@ def read_darknet(path: Path, graph: Graph) -> dict[str, Stored]:
         size = path.stat().st_size
         major, minor = struct.unpack("<2i", file.read(8).ljust(8, b"\0"))
     if not (0 <= major < 1000 and 0 <= minor < 1000):
-        raise Error(f"{str(path)!r} is no Darknet .weights file: it may be a web page. Download it again.")
+        raise Error(f"{str(path)!r} is no Darknet .weights file: it is a web page, or of another format. Check it.")
     offset = 20 if major * 10 + minor >= 2 else 16  # version 0.2 widened the count of images seen
     if size != (expected := offset + 4 * count_values(graph)):
         raise Misfit(

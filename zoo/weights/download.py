@@ -1,21 +1,20 @@
 """Fetches one file over HTTP, with retries, and carries on from what an earlier try left."""
 
-import hashlib
 import os
-import threading
+import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeVar
-from urllib.parse import urlsplit
+from typing import Any, TypeVar
 
 import requests
-from tqdm import tqdm
 from urllib3.exceptions import HTTPError, InvalidHeader
 from urllib3.util import Retry
 
 from zoo.errors import Error
+from zoo.progress import progress_bar
+from zoo.weights.stored import file_hash
 
 ATTEMPTS = 5
 TIMEOUT = 30.0  # seconds of silence
@@ -27,15 +26,8 @@ _CHUNK = 2**16
 T = TypeVar("T")
 
 
-class _Bar(tqdm):
-    """Plain tqdm leaves a thread running, and takes a lock that fixes the host program's multiprocessing method."""
-
-    monitor_interval = 0
-    _lock = threading.RLock()
-
-
 class Downloader:
-    def __init__(self, session: requests.Session, progress: tqdm) -> None:
+    def __init__(self, session: requests.Session, progress: Any) -> None:
         self.session = session
         self.progress = progress
 
@@ -45,11 +37,11 @@ class Downloader:
     def file(self, url: str, path: Path, sha256: str, limit: int) -> None:
         """Makes `path` hold the file, which has at most `limit` bytes, or removes it if its SHA-256 is another."""
         resumed = path.exists()
-        if resumed and _sha256(path) == sha256:
+        if resumed and file_hash(path) == sha256:
             self.progress.update(path.stat().st_size)
             return None
         _with_retries(url, lambda: self._transfer(url, path, limit))
-        if (found := _sha256(path)) == sha256:
+        if (found := file_hash(path)) == sha256:
             return None
         path.unlink()
         if resumed:  # the fault may lie in the part that we held
@@ -61,10 +53,12 @@ class Downloader:
 
     def _transfer(self, url: str, path: Path, limit: int) -> None:
         held = path.stat().st_size if path.exists() else 0
-        response = self._get(url, held) if 0 < held < limit else None
-        if response is None or not response.headers.get("Content-Range", "").startswith(f"bytes {held}-"):
+        held = held if held < limit else 0
+        response = self._get(url, held)
+        if held and not response.headers.get("Content-Range", "").startswith(f"bytes {held}-"):
             held = 0
-            if response is None or response.status_code != 200:
+            if response.status_code != 200:
+                response.close()
                 response = self._get(url)
         done = self.progress.n
         self.progress.update(held)
@@ -97,15 +91,14 @@ class Downloader:
 @contextmanager
 def downloader(name: str, size: int) -> Iterator[Downloader]:
     """Shows progress towards `size` bytes, on a terminal."""
-    bar = _Bar(desc=f"Fetching {name}", total=size, unit="B", unit_scale=True, disable=None, leave=False)
+    bar = progress_bar(desc=f"Fetching {name}", total=size, unit="B", unit_scale=True, disable=None, leave=False)
     with requests.Session() as session, bar:
         yield Downloader(session, bar)
 
 
 def shown(url: str) -> str:
     """An address without its password or query, which may be secrets."""
-    parts = urlsplit(url)
-    return parts._replace(netloc=parts.netloc.rpartition("@")[2], query="").geturl()
+    return re.sub(r"//[^/]*@", "//", url).partition("?")[0]  # not urlsplit, since the address may be malformed
 
 
 def _with_retries(url: str, attempt: Callable[[], T]) -> T:
@@ -151,8 +144,3 @@ def _body(response: requests.Response, limit: int) -> Iterator[bytes]:
             if (limit := limit - len(chunk)) < 0:
                 raise Error(f"{shown(response.url)} is larger than it should be. Set ZOO_MIRROR to a good copy.")
             yield chunk
-
-
-def _sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

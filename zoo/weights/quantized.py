@@ -5,7 +5,6 @@ Each filter is NAME.npy in int8, times NAME.scales.npy for each output. Folding 
 integers reach the kernels.
 """
 
-import hashlib
 import json
 import math
 from collections.abc import Iterator, Mapping
@@ -51,7 +50,7 @@ def read_int8(folder: Path) -> dict[str, Any] | None:
 
 
 def checked_ranges(ranges: Mapping[Any, Any], origin: str) -> dict[str, Range]:
-    def checked(key: object, entry: object) -> Range:
+    def checked(key: object, entry: Any) -> Range:
         match entry:
             case (low, high) | (low, high, []) if _within([low, high], -1e38, 1e38) and low <= high:
                 return Range(low, high)
@@ -60,11 +59,6 @@ def checked_ranges(ranges: Mapping[Any, Any], origin: str) -> dict[str, Range]:
         raise Error(f"In {origin}, the range of {key!r} is no finite (low, high). Calibrate again.")
 
     return {key: checked(key, entry) for key, entry in ranges.items()}
-
-
-def file_hash(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def quantized_arrays(graph: Graph, weights: Mapping[str, Stored]) -> Iterator[tuple[str, np.ndarray]]:
@@ -85,9 +79,11 @@ def read_quantized(folder: Path, graph: Graph) -> dict[str, Stored]:
     on_disk = [
         *(x for name, x in graph.parameters.items() if name not in filters),
         *(parameter(name, x.shape, "weights", DType.I8, Quantization(1.0)) for name, x in filters.items()),
-        *(parameter(f"{name}.scales", x.shape[:1], "scale") for name, x in filters.items()),
     ]
-    found = read_folder(folder, Graph((), on_disk), f"Check that it is for this model and these options. {_REMEDY}")
+    scales = [parameter(f"{name}.scales", x.shape[:1], "scale") for name, x in filters.items()]
+    remedy = f"Check that it is for this model and these options. {_REMEDY}"
+    # The scales come second, so that a misfit counts the graph's own values and so tells the number of classes.
+    found = read_folder(folder, Graph((), on_disk), remedy) | read_folder(folder, Graph((), scales), remedy)
     for name in filters:
         read = partial(_real_values, found[name], found.pop(f"{name}.scales"))
         found[name] = replace(found[name], dtype=np.dtype(np.float32), read=read)

@@ -1,5 +1,6 @@
 """Arrays that are known by their headers, and the check that they suit a graph's parameters."""
 
+import hashlib
 import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -81,6 +82,17 @@ def read_span(path: Path, offset: int, dtype: np.dtype, count: int) -> np.ndarra
     if values.size < count:
         raise Error(f"{str(path)!r} was truncated while in use. Load the model again.")
     return values
+
+
+@reading()
+def file_hash(*paths: Path) -> str:
+    """The SHA-256 of the files' bytes, one after another."""
+    total = hashlib.sha256()
+    for path in paths:
+        with path.open("rb") as file:
+            while chunk := file.read(2**18):
+                total.update(chunk)
+    return total.hexdigest()
 
 
 def _same_shape(found: Shape, parameter: Tensor) -> bool:
