@@ -45,9 +45,11 @@ class Region(Executable):
             self._pool = MemoryPool(ImmediateAllocator(device.queue))
             tasks, operands = lower(region, device)
             chosen = [tuner.choose_method(task, methods(task)) for task in tuner.progress(tasks, "methods")]
-            self.steps = [Step(t.group.nodes, m.name, _detail(t, m)) for t, m in zip(tasks, chosen, strict=True)]
             self._stages = [method.stages() for method in chosen]
-            join_separable(region, tasks, self._stages)
+            joined = join_separable(region, tasks, self._stages)
+            self.steps = [
+                _step(task, method, joined.get(task.node)) for task, method in zip(tasks, chosen, strict=True)
+            ]
             self._ports = {operands[x].place: index for index, x in enumerate((*region.inputs, *region.outputs))}
             self._plan_memory()
             self._schedule(1)
@@ -74,10 +76,11 @@ class Region(Executable):
         outputs = [np.empty((batch, *y.shape[1:]), y.dtype.storage) for y in self._outputs]
         commands = self._connect(batch, [*sources, *targets])
         # Dropping a copy's event waits for it, so these are kept until the end.
-        copies = [cl.enqueue_copy(queue, *pair, is_blocking=False) for pair in zip(sources, inputs, strict=True)]
+        uploads = [cl.enqueue_copy(queue, *pair, is_blocking=False) for pair in zip(sources, inputs, strict=True)]
         enqueue(self._device, commands)
-        copies += [cl.enqueue_copy(queue, *pair, is_blocking=False) for pair in zip(outputs, targets, strict=True)]
-        cl.wait_for_events(copies)
+        for output, target in zip(outputs, targets, strict=True):
+            cl.enqueue_copy(queue, output, target)  # the first waits for all the work, sooner than an event would
+        del uploads
         return outputs
 
     def _run_arrays(self, inputs: Sequence[Array]) -> list[Array]:
@@ -163,7 +166,10 @@ def _touched(stage: Stage) -> list[Memory]:
     return [place for launch in launches for place in launch.places.values() if isinstance(place, Memory)]
 
 
-def _detail(task: Task, method: Method) -> str:
-    dtype = task.node.dtype
-    narrow = f"stored as {dtype}, computed in f32" if dtype in (DType.F16, DType.BF16) and task.node.multiplies else ""
-    return ", ".join(filter(None, (method.detail, narrow)))
+def _step(task: Task, method: Method, joined_up_to: int | None) -> Step:
+    details = [method.detail] if method.detail else []
+    if joined_up_to:
+        details.append(f"inside the next layer up to batch {joined_up_to}")
+    if task.node.dtype in (DType.F16, DType.BF16) and task.node.multiplies:
+        details.append(f"stored as {task.node.dtype}, computed in f32")
+    return Step(task.group.nodes, method.name, ", ".join(details))

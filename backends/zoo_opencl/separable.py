@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
-from zoo.graph import Graph
+from zoo.graph import Graph, Tensor
 from zoo_opencl.filters import Filter, window
 from zoo_opencl.gemm import Gemm
 from zoo_opencl.launch import Launch, Stage, Values
@@ -13,12 +13,15 @@ from zoo_opencl.task import Task, activation, number
 SMALL_MAP = 4096  # values for each compute unit
 
 
-def join_separable(region: Graph, tasks: Sequence[Task], stages: list[Sequence[Stage]]) -> None:
-    """Replaces the `stages` of each pair of tasks that can be joined."""
+def join_separable(region: Graph, tasks: Sequence[Task], stages: list[Sequence[Stage]]) -> dict[Tensor, int]:
+    """Replaces the `stages` of each pair that can be joined. Gives each such depthwise layer's largest joined batch."""
+    joined = {}
     for index, (first, second) in enumerate(pairwise(tasks)):
         match stages[index], stages[index + 1]:
             case [depthwise], [Gemm() as pointwise] if _can_join(region, first, second):
-                stages[index : index + 2] = ([stage] for stage in _join(first, depthwise, pointwise))
+                joined[first.node] = largest = SMALL_MAP * first.device.units // first.node.type.size
+                stages[index : index + 2] = ([stage] for stage in _join(first, depthwise, pointwise, largest))
+    return joined
 
 
 def _can_join(region: Graph, first: Task, second: Task) -> bool:
@@ -27,10 +30,10 @@ def _can_join(region: Graph, first: Task, second: Task) -> bool:
     depthwise, pointwise = Filter.of(first.node), Filter.of(second.node)
     simple = depthwise.is_depthwise and depthwise.taps <= 25 and depthwise.op.dilation == (1, 1) and not first.group.add
     whole = pointwise.is_pointwise and pointwise.op.groups == 1 and pointwise.inputs % 4 == 0
-    return simple and whole and first.x.stored == first.node.dtype
+    return simple and whole and first.x.stored == first.node.dtype and not first.node.method_hint
 
 
-def _join(first: Task, depthwise: Stage, pointwise: Gemm) -> tuple[Stage, Stage]:
+def _join(first: Task, depthwise: Stage, pointwise: Gemm, largest_batch: int) -> tuple[Stage, Stage]:
     layer, alone = Filter.of(first.node), next(iter(depthwise(1)))
     places = {**pointwise.places, "x": first.x.place, "taps": alone.places["w"]}
     curves = alone.values.fixed["curves"] or pointwise.values.fixed["curves"]
@@ -43,7 +46,6 @@ def _join(first: Task, depthwise: Stage, pointwise: Gemm) -> tuple[Stage, Stage]
         | number("middle", first.y.type)
         | Values({"curves": curves}, {"pointwise": False, "amplifies": amplifies})
     )
-    largest_batch = SMALL_MAP * first.device.units // layer.y.size
 
     def before(batch: int) -> Iterable[Launch]:
         return depthwise(batch) if batch > largest_batch else ()

@@ -40,14 +40,17 @@ class Tile(NamedTuple):
         return self.down * self.across * self.slices
 
     @property
+    def sums(self) -> int:
+        return 4 * self.rows * self.quads
+
+    @property
     def height(self) -> int:
         return self.rows * self.down // self.repeats
 
     def turns(self, product: Product) -> tuple[int, int]:
         """How many pieces of the left matrix, and quads of the right, an item fetches for each step."""
-        return ceil_div(self.height * self.depth * (product.gathered or 1), 4 * self.down * self.across), ceil_div(
-            self.quads * self.depth, self.down
-        )
+        pieces = self.height * self.depth // 4 * (product.gathered or 1)
+        return ceil_div(pieces, self.down * self.across), ceil_div(self.quads * self.depth, self.down)
 
     def count(self, product: Product) -> int:
         down = ceil_div(product.rows, self.height)
@@ -125,9 +128,7 @@ def rank_tiles(device: Device, product: Product, runs: int, run: int, longest_ru
 
         def ranked(tiles: tuple[Tile, ...]) -> list[Tile]:
             fitted = filter(None, (next(_variants(device, product, tile), None) for tile in tiles))
-            return sorted(
-                fitted, key=lambda t: (4 * t.rows * t.quads > device.max_sums, _cost(device, product, run, t))
-            )
+            return sorted(fitted, key=lambda tile: (tile.sums > device.max_sums, _cost(device, product, run, tile)))
 
         likely = ranked(large) + ranked(small + sliced) if fills else ranked(small + sliced) + ranked(large)
         yield from dict.fromkeys([*likely, *(x for tile in likely for x in _variants(device, product, tile))])
@@ -141,11 +142,10 @@ def _variants(device: Device, product: Product, tile: Tile) -> Iterator[Tile]:
         for stages in range(tile.stages, 0, -1):
             variant = tile._replace(depth=depth, stages=stages)
             left, right = variant.turns(product)
-            wanted = depth == 8 or (
-                depth <= tile.depth and depth < 2 * product.words and (left <= 4 or not product.gathered)
-            )
+            suits = depth <= tile.depth and depth < 2 * product.words
+            holds = left + right <= 16 and (left <= 4 or not product.gathered)  # what it fetches, in registers
             fits = variant.items <= device.max_group and variant.local_bytes(product) < device.local_bytes
-            if wanted and fits and (depth == 8 or left + right <= 16):
+            if fits and (depth == 8 or (suits and holds)):
                 yield variant
 
 

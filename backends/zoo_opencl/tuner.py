@@ -1,12 +1,14 @@
 """Times the candidates for each layer on the device, and remembers the fastest that gives the right answer."""
 
 import os
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
 from typing import TypeVar
 
-from zoo import Error
+from zoo import Error, Notice
+from zoo.backend import progress_bar
 from zoo_opencl.device import Device
 from zoo_opencl.launch import FILES, Launch, Stage, kernel_text
 from zoo_opencl.task import Method, Task
@@ -16,7 +18,9 @@ from zoo_opencl.tuner_file import TunerFile, digest
 Item = TypeVar("Item")
 
 MODES = {"rapid": 4, "normal": 16, "exhaustive": None}  # how many candidates to try for each launch
-WORTHWHILE = 0.98  # a candidate must take less than this much of the best time so far, or noise would choose
+# To replace the default, a candidate must take less than this share of its time. Otherwise noise would choose.
+WORTHWHILE_LAUNCH = 0.98
+WORTHWHILE_METHOD = 0.8  # it binds batch sizes that were not timed, and may keep two layers from being joined
 
 
 class Tuner:
@@ -34,16 +38,17 @@ class Tuner:
         source = [kernel_text(name) for name in ("numbers", *chain(*FILES.values()))]
         identity = {"device": str(device), "driver": device.handle.driver_version, "kernels": digest(source)}
         self.file = TunerFile(Path(tuner_file).expanduser().absolute() if tuner_file else None, identity)
+        if tuner_file and not self.enabled and not self.file.path.exists():
+            advice = "enable_tuner=True (--enable-tuner) makes it."
+            warnings.warn(f"There is no tuner file {str(self.file.path)!r}. {advice}", Notice, stacklevel=2)
 
     def progress(self, items: Sequence[Item], what: str) -> Iterator[Item]:
         """Yields `items` under a progress bar while tuning, and then saves, even if it was interrupted."""
         if not self.enabled:
             yield from items
             return
-        from tqdm import tqdm
-
         try:
-            yield from tqdm(items, f"Tuning {what}", unit="layer", leave=False, disable=None)
+            yield from progress_bar(items, f"Tuning {what}", unit="layer", leave=False, disable=None)
         finally:
             self.file.save()
 
@@ -56,7 +61,7 @@ class Tuner:
         if self._needs_tuning(key):
             trial = Trial(self.device, 1, task.y)
             times = {m.name: trial.time([self.rank(stage, 1) for stage in m.stages()]) for m in methods}
-            self._remember(key, times)
+            self._remember(key, times, WORTHWHILE_METHOD)
         return next((method for method in methods if method.name == self._recall(key)), methods[0])
 
     def rank(self, stage: Stage, batch: int) -> Iterable[Launch]:
@@ -70,7 +75,7 @@ class Tuner:
         if self._needs_tuning(key):
             trial = Trial(self.device, batch)
             launches = islice(stage(batch), MODES[self.mode])
-            self._remember(key, {launch.label: trial.time([[launch]]) for launch in launches})
+            self._remember(key, {launch.label: trial.time([[launch]]) for launch in launches}, WORTHWHILE_LAUNCH)
         label = self._recall(key)
         return chain((launch for launch in stage(batch) if launch.label == label), stage(batch))
 
@@ -82,6 +87,6 @@ class Tuner:
     def _recall(self, key: str) -> str:
         return self.file.choices.get(key, "").partition(": ")[2]
 
-    def _remember(self, key: str, times: dict[str, float]) -> None:
+    def _remember(self, key: str, times: dict[str, float], worthwhile: float) -> None:
         default, fastest = next(iter(times)), min(times, key=times.__getitem__)
-        self.file.choices[key] = f"{self.mode}: {fastest if times[fastest] < WORTHWHILE * times[default] else default}"
+        self.file.choices[key] = f"{self.mode}: {fastest if times[fastest] < worthwhile * times[default] else default}"

@@ -62,6 +62,7 @@ def test_a_depthwise_layer_gives_the_same_bits_joined_as_alone(pretend, dtype):
 
     model = load(x.shape[1:], build, dtype=dtype, calibration=[x] if dtype == "int8" else None)
     np.testing.assert_array_equal(model(x)[1:2], model(x[1:2]))
+    assert "inside the next layer up to batch 2" in str(model.plan)
     kernels = {batch: [launch.kernel for launch in launches(model, batch)] for batch in (3, 1)}
     assert ("direct" in kernels[3], "direct" in kernels[1]) == (True, False)
     np.testing.assert_allclose(model(x), zoo.load(model.graph, "reference")(x), atol=1e-5)

@@ -121,6 +121,8 @@ def test_bad_settings(tmp_path):
         load(tuner_mode="thorough")
     with pytest.raises(zoo.Error, match="must be a path"):
         load(tuner_file=3)
+    with pytest.warns(zoo.Notice, match="There is no tuner file"):
+        load(tuner_file=tmp_path / "misspelt.json")
     with pytest.raises(zoo.Error, match="is a folder"):
         tune(tmp_path)
     (tmp_path / "file").touch()

@@ -43,7 +43,8 @@ kernel void direct(Source input, Source weights, Source residual, Target y, cons
     LOOP(r, ROWS) LOOP(c, COLUMNS) {
         const int pixel = (image * OUT_HEIGHT + first_row + r) * OUT_WIDTH + first_column + c;
         const int at = (pixel * GROUPS + group) * OUTPUTS + channel, lanes = OUTPUTS - channel;
-        const float4 result = result_of(layer, MANY_RUNS ? totals[r][c] : total_of(layer, sums[r][c]), constants, NUMBER(SUM));
+        const Total total = MANY_RUNS ? totals[r][c] : total_of(layer, sums[r][c]);
+        const float4 result = result_of(layer, total, constants, NUMBER(SUM));
         finish(layer, y, at, lanes, result, read_residual(layer, residual, at, lanes));
     }
 }

@@ -19,7 +19,8 @@ INLINE float4 load_or_repeat(Tensor t, int at, int lanes, bool repeats) {
     return repeats ? load(t, at, 1).xxxx : load(t, at, lanes);
 }
 
-kernel void elementwise(Source x, Source other, global const int4 *restrict axes, Source residual, Target y, const Layer layer) {
+kernel void elementwise(Source x, Source other, global const int4 *restrict axes, Source residual, Target y,
+                        const Layer layer) {
     uint index = get_global_id(0);
     if (index >= ITEMS) return;
     const int first = 4 * take(&index, (LENGTH + 3) / 4), lanes = LENGTH - first;
@@ -28,6 +29,7 @@ kernel void elementwise(Source x, Source other, global const int4 *restrict axes
     at += (int)index * axes[RANK - 1];
 
     float4 result = load_or_repeat(TENSOR(x, X), at.y, lanes, X_REPEATS);
-    if (FUNCTION != NONE) result = combine(FUNCTION, result, load_or_repeat(TENSOR(other, OTHER), at.z, lanes, OTHER_REPEATS));
+    if (FUNCTION != NONE)
+        result = combine(FUNCTION, result, load_or_repeat(TENSOR(other, OTHER), at.z, lanes, OTHER_REPEATS));
     finish(layer, y, at.w, lanes, result, read_residual(layer, residual, at.w, lanes));
 }

@@ -25,7 +25,8 @@ INLINE float4 activate(int function, float4 x, float a, float b) {
     }
 }
 
-#define ACTIVATED(NAME, x) (NAME##_FUNCTION == NONE ? x : activate(NAME##_FUNCTION, rounded(x, NUMBER(NAME)), NAME##_A, NAME##_B))
+#define ACTIVATED(NAME, x) \
+    (NAME##_FUNCTION == NONE ? x : activate(NAME##_FUNCTION, rounded(x, NUMBER(NAME)), NAME##_A, NAME##_B))
 
 // Apart from `finish`, so that a kernel can start many of these loads before it waits for the first.
 INLINE Bits read_residual(Layer layer, Source residual, int at, int lanes) {
@@ -34,6 +35,7 @@ INLINE Bits read_residual(Layer layer, Source residual, int at, int lanes) {
 
 INLINE void finish(Layer layer, Target y, int at, int lanes, float4 result, Bits residual) {
     result = ACTIVATED(BEFORE, result);
-    if (ADDS) result = rounded(result, NUMBER(SUMMAND)) + real_of(decode_steps(residual, NUMBER(RESIDUAL)), NUMBER(RESIDUAL));
+    const Number added = NUMBER(RESIDUAL);
+    if (ADDS) result = rounded(result, NUMBER(SUMMAND)) + real_of(decode_steps(residual, added), added);
     store(TENSOR(y, Y), at, lanes, ACTIVATED(AFTER, result));
 }

@@ -18,7 +18,9 @@
 // are dropped when they are stored.
 typedef struct { int group, row, quad; uint slice, member; } Place;
 
-INLINE int row_at(Layer layer, Place p, int row) { return WHOLE_ROWS && REPEATS == 1 ? p.row + row : min(p.row + row, PIXELS - 1); }
+INLINE int row_at(Layer layer, Place p, int row) {
+    return WHOLE_ROWS && REPEATS == 1 ? p.row + row : min(p.row + row, PIXELS - 1);
+}
 
 INLINE int quad_at(Layer layer, Place p, int quad) {
     return ALL_QUADS % TILE_QUADS == 0 ? p.quad + quad : min(p.quad + quad, ALL_QUADS - 1);
@@ -44,12 +46,15 @@ INLINE Channels channels_at(Layer layer, Source weights, Place p, int quad) {
 // An item's share of one step's operands, which travels to registers while the step before is multiplied.
 typedef struct { Bits left[LEFT_TURNS], right[RIGHT_TURNS]; } Share;
 
-INLINE void fetch(Layer layer, Share *share, Tensor x, Source taps, Tensor w, Place p, const Window *windows, uint step) {
+INLINE void fetch(Layer layer, Share *share, Tensor x, Source taps, Tensor w, Place p, const Window *windows,
+                  uint step) {
     LOOP(turn, LEFT_TURNS) {
-        share->left[turn] = gather(layer, x, taps, windows[turn], p.group, step * PIECES + (p.member + turn * TEAM) % PIECES);
+        const uint piece = step * PIECES + (p.member + turn * TEAM) % PIECES;
+        share->left[turn] = gather(layer, x, taps, windows[turn], p.group, piece);
     }
     LOOP(turn, RIGHT_TURNS) {
-        const uint index = p.member + turn * TEAM, word = HAS_TURN(index, DEPTH * TILE_QUADS, TEAM) ? index / TILE_QUADS : 0;
+        const uint index = p.member + turn * TEAM;
+        const uint word = HAS_TURN(index, DEPTH * TILE_QUADS, TEAM) ? index / TILE_QUADS : 0;
         share->right[turn] = read_bits(w, weights_at(layer, p, step * DEPTH + word, index % TILE_QUADS), 4);
     }
 }
@@ -57,7 +62,8 @@ INLINE void fetch(Layer layer, Share *share, Tensor x, Source taps, Tensor w, Pl
 INLINE void put(const Share *share, Tensor x, Tensor w, Place p, local uint4 *left, local uint4 *right) {
     LOOP(turn, LEFT_TURNS) {
         const uint index = p.member + turn * TEAM;
-        if (HAS_TURN(index, TILE_ROWS * PIECES, TEAM)) put_left(left, index / PIECES, index % PIECES, words_of(x, share->left[turn]));
+        if (HAS_TURN(index, TILE_ROWS * PIECES, TEAM))
+            put_left(left, index / PIECES, index % PIECES, words_of(x, share->left[turn]));
     }
     LOOP(turn, RIGHT_TURNS) {
         const uint index = p.member + turn * TEAM;
@@ -84,7 +90,8 @@ void gemm(Source input, Source taps, Source weights, Source residual, Target y, 
     Window windows[LEFT_TURNS];
     LOOP(turn, LEFT_TURNS) {
         const uint index = p.member + turn * TEAM;
-        windows[turn] = window_of(layer, row_at(layer, p, HAS_TURN(index, TILE_ROWS * PIECES, TEAM) ? index / PIECES : 0));
+        const int row = HAS_TURN(index, TILE_ROWS * PIECES, TEAM) ? index / PIECES : 0;
+        windows[turn] = window_of(layer, row_at(layer, p, row));
     }
     Share share;
     fetch(layer, &share, x, taps, w, p, windows, p.slice * STEPS);
@@ -94,7 +101,8 @@ void gemm(Source input, Source taps, Source weights, Source residual, Target y, 
     Channels constants[FINAL_TURNS];
     Bits added[FINAL_TURNS];
     LOOP(turn, FINAL_TURNS) {
-        const uint index = (item + turn * TEAM * SLICES) % PARTIALS, row = index / TILE_QUADS, quad = index % TILE_QUADS;
+        const uint index = (item + turn * TEAM * SLICES) % PARTIALS;
+        const uint row = index / TILE_QUADS, quad = index % TILE_QUADS;
         constants[turn] = channels_at(layer, weights, p, quad);
         added[turn] = read_residual(layer, residual, output_at(layer, p, row, quad), lanes_at(layer, p, quad));
     }
@@ -102,6 +110,7 @@ void gemm(Source input, Source taps, Source weights, Source residual, Target y, 
 
     float4 sums[ROWS][QUADS];
     Total totals[ROWS][QUADS];
+#define TOTAL(i, j) (MANY_RUNS ? plus(layer, totals[i][j], run_total(layer, sums[i][j])) : run_total(layer, sums[i][j]))
     LOOP(i, ROWS) LOOP(j, QUADS) sums[i][j] = 0;
     if (MANY_RUNS) LOOP(i, ROWS) LOOP(j, QUADS) totals[i][j] = 0;
 #pragma unroll 1
@@ -109,7 +118,7 @@ void gemm(Source input, Source taps, Source weights, Source residual, Target y, 
         local uint4 *left = shared + (p.slice * STAGES + step % STAGES) * STAGE, *right = left + LEFT_SIZE;
         put(&share, gathered(layer, x), w, p, left, right);
         if (MANY_RUNS && step == run_end) {
-            LOOP(i, ROWS) LOOP(j, QUADS) totals[i][j] = plus(layer, totals[i][j], run_total(layer, sums[i][j])), sums[i][j] = 0;
+            LOOP(i, ROWS) LOOP(j, QUADS) totals[i][j] = TOTAL(i, j), sums[i][j] = 0;
             run_end += RUN_STEPS;
         }
         // Ahead of the barrier, or compilers put these loads after the multiplying that they are meant to overlap.
@@ -118,9 +127,8 @@ void gemm(Source input, Source taps, Source weights, Source residual, Target y, 
         multiply(layer, left, right, down, across, sums);
         if (STAGES == 1) barrier(CLK_LOCAL_MEM_FENCE);
     }
-#define TOTAL(i, j) (MANY_RUNS ? plus(layer, totals[i][j], run_total(layer, sums[i][j])) : run_total(layer, sums[i][j]))
-#define IS_FIRST(i) (REPEATS == 1 || ROW_OF(i, down) < TILE_ROWS)
 
+#define IS_FIRST(i) (REPEATS == 1 || ROW_OF(i, down) < TILE_ROWS)  // of the repeats of a short tile
 #if SLICES == 1
     LOOP(j, QUADS) {
         const int quad = j * ACROSS + across, lanes = lanes_at(layer, p, quad);

@@ -13,7 +13,11 @@
 // What takes one instruction on a recent NVIDIA card, and a few anywhere else.
 #if PTX
 #define INSTRUCTION(name, code) \
-    INLINE float name##_lane(float a, float b) { float c; __asm__(code " %0, %1, %2;" : "=f"(c) : "f"(a), "f"(b)); return c; } \
+    INLINE float name##_lane(float a, float b) { \
+        float c; \
+        __asm__(code " %0, %1, %2;" : "=f"(c) : "f"(a), "f"(b)); \
+        return c; \
+    } \
     INLINE float4 name(float4 a, float4 b) { \
         return (float4)(name##_lane(a.x, b.x), name##_lane(a.y, b.y), name##_lane(a.z, b.z), name##_lane(a.w, b.w)); \
     }
@@ -34,7 +38,8 @@ INLINE float4 widen(uint2 halves) {
 #define NARROW(name, code) \
     INLINE uint2 name(float4 v) { \
         uint low, high; \
-        __asm__(code " %0, %3, %2;" code " %1, %5, %4;" : "=r"(low), "=r"(high) : "f"(v.x), "f"(v.y), "f"(v.z), "f"(v.w)); \
+        __asm__(code " %0, %3, %2;" code " %1, %5, %4;" \
+                : "=r"(low), "=r"(high) : "f"(v.x), "f"(v.y), "f"(v.z), "f"(v.w)); \
         return (uint2)(low, high); \
     }
 NARROW(to_halves, "cvt.rn.f16x2.f32")
@@ -64,7 +69,8 @@ typedef struct { int type, offset; float scale, inverse; } Number;
 
 // `stored` is F32 where a conversion to or from `number` is fused. `aligned` promises whole, aligned quads.
 typedef struct { global uchar *bytes; int stored, aligned; Number number; } Tensor;
-#define TENSOR(buffer, NAME) ((Tensor){(global uchar *)(buffer + NAME##_START), NAME##_STORED, NAME##_ALIGNED, NUMBER(NAME)})
+#define TENSOR(buffer, NAME) \
+    ((Tensor){(global uchar *)(buffer + NAME##_START), NAME##_STORED, NAME##_ALIGNED, NUMBER(NAME)})
 typedef global const uint4 *restrict Source;
 typedef global uint4 *restrict Target;
 
@@ -96,8 +102,13 @@ INLINE Bits read_bits(Tensor t, int at, int lanes) {
 }
 
 INLINE void write_bits(Tensor t, int at, int lanes, Bits bits) {
-#define WRITE(p, each) \
-    { const uint4 v = each; p[0] = v.x; if (lanes > 1) p[1] = v.y; if (lanes > 2) p[2] = v.z; if (lanes > 3) p[3] = v.w; }
+#define WRITE(p, each) { \
+    const uint4 v = each; \
+    p[0] = v.x; \
+    if (lanes > 1) p[1] = v.y; \
+    if (lanes > 2) p[2] = v.z; \
+    if (lanes > 3) p[3] = v.w; \
+}
     if (t.stored == F32) {
         global uint *p = (global uint *)t.bytes + at;
         if (t.aligned) *(global uint4 *)p = bits;

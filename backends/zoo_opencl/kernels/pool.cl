@@ -4,14 +4,16 @@ kernel void pool(Source input, Source residual, Target y, const Layer layer) {
     uint index = get_global_id(0);
     if (index >= ITEMS) return;
     const Tensor x = TENSOR(input, X);
-    const int channel = 4 * take(&index, (CHANNELS + 3) / 4), lanes = CHANNELS - channel, at = index * CHANNELS + channel;
+    const int channel = 4 * take(&index, (CHANNELS + 3) / 4), lanes = CHANNELS - channel;
+    const int at = index * CHANNELS + channel;
     const int left = take(&index, OUT_WIDTH) * STRIDE_X - LEFT, top = take(&index, OUT_HEIGHT) * STRIDE_Y - TOP;
 
     float4 result = identity(FUNCTION);
     for (int down = 0; down < KERNEL_HEIGHT; down++) for (int right = 0; right < KERNEL_WIDTH; right++) {
         const uint row = top + down, column = left + right;
         float4 v = identity(FUNCTION);
-        if ((row < HEIGHT) & (column < WIDTH)) v = load_steps(x, ((index * HEIGHT + row) * WIDTH + column) * CHANNELS + channel, lanes);
+        if ((row < HEIGHT) & (column < WIDTH))
+            v = load_steps(x, ((index * HEIGHT + row) * WIDTH + column) * CHANNELS + channel, lanes);
         result = merge(FUNCTION, result, FUNCTION == L2 ? times(v, v) : v);
     }
     if (FUNCTION != MAX) {

@@ -5,7 +5,8 @@ kernel void resample(Source input, global const int2 *restrict rows, global cons
                      const Layer layer) {
     uint index = get_global_id(0);
     if (index >= ITEMS) return;
-    const int channel = 4 * take(&index, (CHANNELS + 3) / 4), lanes = CHANNELS - channel, at = index * CHANNELS + channel;
+    const int channel = 4 * take(&index, (CHANNELS + 3) / 4), lanes = CHANNELS - channel;
+    const int at = index * CHANNELS + channel;
     columns += take(&index, OUT_WIDTH) * COLUMN_TAPS;
     rows += take(&index, OUT_HEIGHT) * ROW_TAPS;
 
@@ -13,9 +14,9 @@ kernel void resample(Source input, global const int2 *restrict rows, global cons
     for (int j = 0; j < COLUMN_TAPS; j++) {
         float4 column = 0;
         for (int i = 0; i < ROW_TAPS; i++) {
+            const int pixel = (index * HEIGHT + rows[i].x) * WIDTH + columns[j].x;
             float4 v = FILL;
-            if ((rows[i].x | columns[j].x) >= 0)
-                v = load(TENSOR(input, X), ((index * HEIGHT + rows[i].x) * WIDTH + columns[j].x) * CHANNELS + channel, lanes);
+            if ((rows[i].x | columns[j].x) >= 0) v = load(TENSOR(input, X), pixel * CHANNELS + channel, lanes);
             column += times(v, as_float(rows[i].y));
         }
         result += times(column, as_float(columns[j].y));

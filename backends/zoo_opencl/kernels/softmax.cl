@@ -15,7 +15,8 @@ kernel __attribute__((reqd_work_group_size(GROUP, 1, 1)))
 void softmax(Source input, Target y, const Layer layer) {
     local float4 shared[GROUP];
     const Tensor x = TENSOR(input, X);
-    const int wanted = (uint)get_global_id(0) / TEAM, row = min(wanted, RESULTS - 1), first = get_local_id(0) % TEAM * 4;
+    const int wanted = (uint)get_global_id(0) / TEAM, row = min(wanted, RESULTS - 1);
+    const int first = get_local_id(0) % TEAM * 4;
 
     float4 peak = -INFINITY, sum = 0;
     for (int i = first; i < LENGTH; i += 4 * TEAM) peak = larger(peak, scaled(layer, x, row, i));

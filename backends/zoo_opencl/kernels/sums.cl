@@ -4,7 +4,10 @@
 typedef uint4 Total;
 
 INLINE Total total_of(Layer layer, float4 run) { return SUM_TYPE == U8 ? as_uint4(convert_int4(run)) : as_uint4(run); }
-INLINE Total plus(Layer layer, Total a, Total b) { return SUM_TYPE == U8 ? a + b : as_uint4(as_float4(a) + as_float4(b)); }
+
+INLINE Total plus(Layer layer, Total a, Total b) {
+    return SUM_TYPE == U8 ? a + b : as_uint4(as_float4(a) + as_float4(b));
+}
 
 // The constants of four output channels, from a table that follows the weights. Floats have only a bias.
 typedef struct { Total bias; int4 multiplier, shift; } Channels;

@@ -20,9 +20,9 @@ kernel void winograd_input(Source input, Target y, const Layer layer) {
     float4 d[36];
     LOOP(i, 36) {
         const uint row = p.top - TOP + i / 6, column = p.left - LEFT + i % 6;
+        const int at = ((p.image * HEIGHT + row) * WIDTH + column) * CHANNELS + p.channel;
         Bits bits = zeros(x);
-        if ((row < HEIGHT) & (column < WIDTH))
-            bits = read_bits(x, ((p.image * HEIGHT + row) * WIDTH + column) * CHANNELS + p.channel, CHANNELS - p.channel);
+        if ((row < HEIGHT) & (column < WIDTH)) bits = read_bits(x, at, CHANNELS - p.channel);
         d[i] = steps_of(x, bits);
     }
     LOOP(i, 6) spread(d + i, 6);

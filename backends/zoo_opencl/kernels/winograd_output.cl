@@ -10,7 +10,14 @@ INLINE void collect(float4 *m, int gap) {
     m[3 * gap] = multiply_add(NEAR / 2, near_odd, multiply_add(2 * FAR, far_odd, m[5 * gap]));
 }
 
-kernel void winograd_output(Source products, global const float4 *restrict bias, Source residual, Target y, const Layer layer) {
+// Pixels past the edge repeat the last, and are not stored.
+INLINE int output_at(Layer layer, Patch p, int pixel) {
+    const int row = min(p.top + pixel / 4, OUT_HEIGHT - 1), column = min(p.left + pixel % 4, OUT_WIDTH - 1);
+    return ((p.image * OUT_HEIGHT + row) * OUT_WIDTH + column) * CHANNELS + p.channel;
+}
+
+kernel void winograd_output(Source products, global const float4 *restrict bias, Source residual, Target y,
+                            const Layer layer) {
     if (get_global_id(0) >= ITEMS) return;
     const Patch p = patch_of(layer, get_global_id(0));
     const int lanes = CHANNELS - p.channel;
@@ -19,12 +26,11 @@ kernel void winograd_output(Source products, global const float4 *restrict bias,
     LOOP(i, 6) collect(m + i, 6);
     LOOP(i, 4) collect(m + 6 * i, 1);
 
-#define AT(i) (((p.image * OUT_HEIGHT + min(p.top + i / 4, OUT_HEIGHT - 1)) * OUT_WIDTH + min(p.left + i % 4, OUT_WIDTH - 1)) * CHANNELS + p.channel)
     Bits added[16];
-    LOOP(i, 16) added[i] = read_residual(layer, residual, AT(i), lanes);
+    LOOP(i, 16) added[i] = read_residual(layer, residual, output_at(layer, p, i), lanes);
     const float4 shift = bias[p.channel / 4];
     LOOP(i, 16) {
         if (p.top + i / 4 < OUT_HEIGHT && p.left + i % 4 < OUT_WIDTH)
-            finish(layer, y, AT(i), lanes, m[i / 4 * 6 + i % 4] + shift, added[i]);
+            finish(layer, y, output_at(layer, p, i), lanes, m[i / 4 * 6 + i % 4] + shift, added[i]);
     }
 }
