@@ -1,3 +1,13 @@
-import zoo.testing
+import pytest
 
-test_conformance = zoo.testing.conformance("neon", complete=True)
+from zoo.testing import cases, check_case
+
+
+def _marked(case):
+    return pytest.param(case, id=case.id, marks=[] if case.quick or case.dtype == "f32" else [pytest.mark.slow])
+
+
+@pytest.mark.parametrize("case", [_marked(case) for case in cases()])
+def test_conformance(case):
+    outcome = check_case("neon", case)
+    assert outcome.status == "claimed", str(outcome)

@@ -1,0 +1,114 @@
+"""Shows what LLVM made of the neon backend's innermost loops, and fails if a matrix product spills vectors.
+
+    python scripts/check_assembly.py                    # this CPU
+    NUMBA_CPU_NAME=haswell NUMBA_CPU_FEATURES=+avx2,+fma,+f16c python scripts/check_assembly.py
+    ARM_CPU=max scripts/arm-python scripts/check_assembly.py --dtype f32 --kind gemm --show
+
+A tile that needs one register too many still gives right results, so no test would notice that it is slow.
+"""
+
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import click
+import numpy as np
+
+from zoo.graph import DType
+from zoo_neon import native
+from zoo_neon.kernels import cpu
+from zoo_neon.kernels.contracts import Direct, Finish, Gemm, Skipping, Spec, product_for
+from zoo_neon.layers.product import Multiplication, Panels
+from zoo_neon.memory import Heap
+
+DTYPES = {"f32": DType.F32, "bf16": DType.BF16, "f16": DType.F16, "int8": DType.U8}
+MUST_NOT_SPILL = ("gemm", "skipping")
+
+if cpu.ARM:
+    MULTIPLY = re.compile(r"^(fmla|bfdot|sdot|mla|[su]mlal2?)\b")
+    LOAD = re.compile(r"^ld\w+ (\{ *v|[bhsdq]\d)")
+    SPILL = re.compile(r"^(ld|st)\w+ (\{ *v|[dq]\d).*\[(sp|x29)\b")
+    JUMP = re.compile(r"^(?:b|b\.\w+|[ct]bn?z) (?:.*, )?(\.?L\w+)$")
+else:
+    MULTIPLY = re.compile(r"^(vfmadd|vdpbf16ps|(\{vex\} )?vpdp|v?pmaddwd|v?mulps|v?pmul)")
+    LOAD = re.compile(r"\(.*\).*%[xyz]mm")
+    SPILL = re.compile(r"(?=.*%[xyz]mm).*\(%rsp")
+    JUMP = re.compile(r"^j\w+ (\.?L\w+)$")
+
+
+@dataclass(frozen=True)
+class Loop:
+    instructions: list[str]
+
+    def count(self, pattern: re.Pattern[str]) -> int:
+        return sum(bool(pattern.search(instruction)) for instruction in self.instructions)
+
+
+def tallest_tile(dtype: DType, vectors: int) -> int:
+    """What the backend itself chooses for a map whose pixels every height divides."""
+    weights = np.zeros((1, vectors * cpu.LANES, 1, 1, 4), np.int32 if dtype == DType.U8 else np.float32)
+    return Multiplication(Panels(weights, dtype, Heap()), math.lcm(*range(1, 17)), Finish(dtype)).dense.rows
+
+
+def kernels(dtype: DType) -> Iterator[tuple[str, str, Spec]]:
+    """Each kind, shape and spec. The tiles are the tallest of each width, which need the most registers."""
+    finish, tiles = Finish(dtype, None if dtype == DType.U8 else "clip"), cpu.VECTORS
+    for vectors in range(1, len(tiles.tile_rows) + 1):
+        rows = tallest_tile(dtype, vectors)
+        yield "gemm", f"{rows}x{vectors * cpu.LANES}", Gemm(dtype, finish, rows, vectors)
+    for vectors, pixels in enumerate(tiles.sliding_pixels, 1):
+        reads = tuple(tuple(range(pixel, pixel + 3)) for pixel in range(pixels))
+        yield "sliding", f"{pixels}x{vectors * cpu.LANES}", Gemm(dtype, finish, pixels, vectors, reads=reads)
+    if product_for(dtype).instruction != "sdot":
+        yield "skipping", "", Skipping(dtype, finish, len(tiles.tile_rows))
+    lines, holds_weights = (4, True) if tiles.registers == 32 else (2, False)
+    yield "depthwise", f"{lines}x{cpu.LANES}", Direct(dtype, finish, (3, 3), (1, 1), 1, lines, holds_weights)
+
+
+def multiply_loop(assembly: str) -> Loop:
+    """Of the loops that multiply and hold no other that does, the one that multiplies most."""
+    labels: dict[str, int] = {}
+    instructions: list[str] = []
+    spans = []
+    for line in (" ".join(line.split()) for line in assembly.splitlines()):
+        if line.endswith(":"):
+            labels[line[:-1]] = len(instructions)
+        elif line and not line.startswith("."):
+            instructions.append(line)
+            if (jump := JUMP.match(line)) and jump[1] in labels:
+                spans.append((labels[jump[1]], len(instructions)))
+    loops = {(start, stop): Loop(instructions[start:stop]) for start, stop in spans}
+    loops = {span: loop for span, loop in loops.items() if loop.count(MULTIPLY)}
+    innermost = (
+        loop
+        for (start, stop), loop in loops.items()
+        if not any(start <= first and last <= stop and last - first < stop - start for first, last in loops)
+    )
+    return max(innermost, key=lambda loop: loop.count(MULTIPLY) / len(loop.instructions))
+
+
+@click.command(help=__doc__.splitlines()[0])
+@click.option("--dtype", "names", type=click.Choice(list(DTYPES)), multiple=True, default=["f32", "bf16", "int8"])
+@click.option("--kind", "kinds", multiple=True, default=[*MUST_NOT_SPILL, "sliding", "depthwise"])
+@click.option("--show", is_flag=True, help="Print each loop too.")
+def main(names: tuple[str, ...], kinds: tuple[str, ...], show: bool) -> None:
+    click.echo(f"{cpu.VECTORS.name} on {cpu.NAME}\n{'':32}instructions  multiplies  loads  spills")
+    spilling = []
+    for name in names:
+        for kind, shape, spec in kernels(DTYPES[name]):
+            if kind not in kinds:
+                continue
+            loop, title = multiply_loop(native.assembly(spec)), f"{name} {kind} {shape}".strip()
+            multiplies, loads, spills = map(loop.count, (MULTIPLY, LOAD, SPILL))
+            click.echo(f"{title:32}{len(loop.instructions):12}{multiplies:12}{loads:7}{spills:8}")
+            if show:
+                click.echo("".join(f"    {instruction}\n" for instruction in loop.instructions))
+            if spills and kind in MUST_NOT_SPILL:
+                spilling.append(title)
+    if spilling:
+        raise click.ClickException(f"Vectors spill in {', '.join(spilling)}. Shorten the tiles in kernels/cpu.py.")
+
+
+if __name__ == "__main__":
+    main()
