@@ -1,8 +1,10 @@
 """Runs a region one node at a time, and gives each number type its meaning."""
 
+import os
+import threading
 import time
-from collections.abc import Sequence
-from contextlib import nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from functools import cache
 
 import numpy as np
@@ -13,6 +15,18 @@ from zoo.graph import Graph, Tensor, decode, encode, fixed_point, ops, requantiz
 from zoo_reference.operators import evaluate
 
 _blas = cache(ThreadpoolController)
+_blas_lock = threading.Lock()
+if hasattr(os, "register_at_fork"):  # a fork while another thread is in OpenBLAS can leave the child's copy locked
+    os.register_at_fork(
+        before=_blas_lock.acquire, after_in_parent=_blas_lock.release, after_in_child=_blas_lock.release
+    )
+
+
+@contextmanager
+def _blas_on_one_thread() -> Iterator[None]:
+    """The limit is the whole process's, so models take turns to set and restore it."""
+    with _blas_lock, _blas().limit(limits=1):
+        yield
 
 
 class Interpreter(Executable):
@@ -36,7 +50,7 @@ class Interpreter(Executable):
 
     def _run(self, inputs: Sequence[np.ndarray], clock: list[float]) -> list[np.ndarray]:
         values = self.constants | dict(zip(self.region.inputs, inputs, strict=True))
-        with np.errstate(all="ignore"), _blas().limit(limits=1) if self.uses_blas else nullcontext():
+        with np.errstate(all="ignore"), _blas_on_one_thread() if self.uses_blas else nullcontext():
             for node in self.region.nodes:
                 values[node] = _compute(node, [values[x] for x in node.inputs])
                 for x in set(node.inputs):
