@@ -25,12 +25,11 @@ class Region(Executable):
         # Images in a batch share each pass over the weights, which pays while their maps still fit the caches.
         largest = max(node.type.nbytes for node in graph.nodes)
         self.max_batch = max(1, min(4, 8 * self.threads * VECTORS.cache_bytes // largest))
-        heap = Heap()
-        self.layers = lower(graph, Context(heap, self.threads, self.max_batch, settings.fast_math))
+        heap, self._pool = Heap(), shared_pool()
+        self.layers = lower(graph, Context(heap, self._pool, self.threads, self.max_batch, settings.fast_math))
         self.constants = place_constants(self.layers, heap)
         self.runs = join_into_strips(graph, self.layers)
         self._schedules = {1: self._schedule(1)}
-        self._pool = shared_pool()
         self.steps = [run.step for run in self.runs]
 
     def run(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:

@@ -22,7 +22,7 @@ class Call(NamedTuple):
     columns: range
 
 
-Task = list[Call]  # run in order by one thread
+Task = list[Call]  # run in order by one thread; tasks may share a first `Call`, which each thread then makes once
 Stage = list[Task]  # run in any order, by any threads
 
 
@@ -64,7 +64,9 @@ class Schedule:
         counters = round_up(len(stages), 16)  # each thread's are in cache lines of their own
         job = Job(
             stages=self._keep([0, *accumulate(map(len, stages))]),
-            tasks=self._keep([0, *accumulate(map(len, tasks))]),
+            tasks=self._keep(
+                [*zip(accumulate(map(len, tasks), initial=0), [*(id(task[0]) for task in tasks), 0], strict=True)]
+            ),
             calls=self._keep([(kernels[k], where[id(a)], r.start, r.stop, c.start, c.stop) for k, a, r, c in calls]),
             threads=threads,
             counters=round_up(self._keep([0] * (counters * (threads + 1) + 16)), 128),

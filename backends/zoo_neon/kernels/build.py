@@ -9,7 +9,7 @@ from numba import types
 
 from zoo_neon.kernels import contracts, direct, driver, elementwise, gather, gemm, resample, rowwise, skipping, winograd
 from zoo_neon.kernels.contracts import LOCAL, Spec
-from zoo_neon.kernels.staging import subroutine
+from zoo_neon.kernels.staging import is_tuple, subroutine
 
 KERNELS: dict[type[Spec], Callable[[Any], Callable[..., None]]] = {
     contracts.Gemm: gemm.gemm,
@@ -57,7 +57,7 @@ def _numba_type(annotation: type) -> types.Type:
 
 
 def _leaves(kind: Any) -> int:
-    return sum(map(_leaves, kind)) if isinstance(kind, types.BaseTuple) else 1
+    return sum(map(_leaves, kind)) if is_tuple(kind) else 1
 
 
 def _entry_point(symbol: str, name: str, signature: tuple[types.Type, ...], target: binding.ModuleRef) -> ir.Module:
@@ -68,7 +68,7 @@ def _entry_point(symbol: str, name: str, signature: tuple[types.Type, ...], targ
     builder = ir.IRBuilder(entry.append_basic_block())
     arguments = [builder.alloca(_I64), builder.alloca(_I64)]
     for kind, argument in zip(signature, entry.args, strict=False):
-        if not isinstance(kind, types.BaseTuple):
+        if not is_tuple(kind):
             arguments.append(argument)
             continue
         for index in range(_leaves(kind)):

@@ -315,7 +315,7 @@ class Driver(Spec):
 
 class Job(NamedTuple):
     stages: Pointer  # each stage's first task, and then the number of tasks
-    tasks: Pointer  # each task's first call, and then the number of calls
+    tasks: Pointer  # the index and the identity of each task's first call, and then the number of calls
     calls: Pointer  # kernel, arguments, rows' start and stop, columns' start and stop
     threads: int
     counters: Pointer  # (threads + 1, stages): tasks taken from each thread's share, and then tasks done

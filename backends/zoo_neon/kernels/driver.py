@@ -72,11 +72,18 @@ def read_job(address: Value) -> Job:
 
 
 @subroutine
-def run_task(job: Job, task: int, thread: int) -> None:
+def run_task(job: Job, task: int, thread: int, last_opening: int) -> int:
+    """Leaves out its first call if this thread's last task began with the same, whose results are still there."""
+    first, opening, stop = (
+        read(job.tasks + 16 * task),
+        read(job.tasks + 16 * task + 8),
+        read(job.tasks + 16 * task + 16),
+    )
     local = job.local + thread * job.local_bytes
-    for index in range(read(job.tasks + 8 * task), read(job.tasks + 8 * task + 8)):
+    for index in range(first + (opening == last_opening), stop):
         at = job.calls + 48 * index
         invoke(read(at), read(at + 8), read(at + 16), read(at + 24), read(at + 32), read(at + 40), local)
+    return opening
 
 
 @subroutine
@@ -85,7 +92,7 @@ def work(job: Job, thread: int, first_stage: int, stop_stage: int) -> None:
     for stage in range(first_stage, stop_stage):
         first = read(job.stages + 8 * stage)
         count = read(job.stages + 8 * stage + 8) - first
-        finished = 0
+        finished, opening = 0, -1
         for turn in range(job.threads):
             owner = (thread + turn) % job.threads
             front = (count * owner + job.threads - 1) // job.threads
@@ -95,9 +102,8 @@ def work(job: Job, thread: int, first_stage: int, stop_stage: int) -> None:
             while taken % FROM_BACK + taken // FROM_BACK < back - front:
                 taken = add(counter, FROM_BACK if turn else 1)
                 if taken % FROM_BACK + taken // FROM_BACK < back - front:
-                    run_task(
-                        job, first + (back - 1 - taken // FROM_BACK if turn else front + taken % FROM_BACK), thread
-                    )
+                    task = back - 1 - taken // FROM_BACK if turn else front + taken % FROM_BACK
+                    opening = run_task(job, first + task, thread, opening)
                     finished += 1
                     taken = observe(counter)
         done, spins = job.counters + job.threads * job.counters_pitch + 8 * stage, 0

@@ -18,10 +18,14 @@ def gather(spec: Gather) -> Callable[..., None]:
     starts = range(0, width, LANES)
 
     @unrolled
-    def start(p: GatherArguments, channel: Value) -> list[Value]:
-        if function == "depthwise":
-            return [load(p.finish.bias + (channel + at) * 4, sums, LANES) for at in starts]
-        return [simd.constant(F32, IDENTITY.get(function, 0.0), LANES)] * spec.vectors
+    def nothing() -> list[Value]:
+        return [
+            simd.constant(sums if function == "depthwise" else F32, IDENTITY.get(function, 0), LANES)
+        ] * spec.vectors
+
+    @unrolled
+    def join(totals: list[Value], others: list[Value]) -> list[Value]:
+        return list(map(BINARY[function if function in IDENTITY else "add"], totals, others))
 
     @unrolled
     def accumulate(
@@ -51,7 +55,10 @@ def gather(spec: Gather) -> Callable[..., None]:
             totals = [total / (_weight(p.down, y, 0) * _weight(p.across, x, 0)) for total in totals]
         if function == "l2":
             totals = [simd.lanewise("sqrt", total) for total in totals]
-        if function != "depthwise":
+        if function == "depthwise":
+            bias = p.finish.bias + channel * 4
+            totals = [total + load(bias + at * 4, sums, LANES) for total, at in zip(totals, starts, strict=True)]
+        else:
             totals = [scaled(total, spec.dtype, edge(p.finish.edges, "x")) for total in totals]
         Finisher(spec.finish, p.finish).tile([totals], [y * p.out_width + x], channel, count)
 
@@ -59,10 +66,12 @@ def gather(spec: Gather) -> Callable[..., None]:
         for y in range(first_line, stop_line):
             for x in range(p.out_width):
                 for channel in range(first_channel, stop_channel, width):
-                    totals = start(p, channel)
+                    totals = nothing()
                     for i in range(p.down.taps):
+                        line = nothing()  # one running sum over a large map would drift
                         for j in range(p.across.taps):
-                            totals = accumulate(p, totals, y, x, i, j, channel)
+                            line = accumulate(p, line, y, x, i, j, channel)
+                        totals = join(totals, line)
                     finish(p, totals, y, x, channel, stop_channel - channel)
 
     return kernel

@@ -5,6 +5,7 @@ first-level cache while each pixel's partial sums pass through.
 """
 
 from collections.abc import Callable
+from typing import Any
 
 from llvmlite import ir
 
@@ -15,7 +16,6 @@ from zoo_neon.kernels.contracts import (
     SKIP_WORDS,
     Census,
     FinishArguments,
-    GemmArguments,
     Skipping,
     SkippingArguments,
 )
@@ -41,7 +41,7 @@ def lowest_bit(mask: Value) -> Value:
 
 
 @unrolled
-def on_stack(arguments: GemmArguments) -> Value:
+def on_stack(arguments: tuple[Any, ...]) -> Value:
     """The address of a copy, for another kernel to read."""
     fields = [field for part in arguments for field in (part if isinstance(part, tuple) else [part])]
     address = simd.stack_memory(8 * len(fields))

@@ -104,6 +104,10 @@ def call(name: str, result: ir.Type, *arguments: Value) -> Value:
     return Value(builder().call(function, [argument.llvm for argument in arguments]))
 
 
+def is_tuple(kind: types.Type) -> bool:
+    return isinstance(kind, types.BaseTuple)
+
+
 def subroutine(function: Callable[..., Any]) -> Any:
     """Ordinary numba, which only other machine code calls."""
     options: Any = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
@@ -140,20 +144,20 @@ def _emitting(into: ir.IRBuilder) -> Iterator[None]:
         _builder.reset(token)
 
 
-def _unpack(kind: types.Type, llvm: ir.Value) -> Any:
-    if not isinstance(kind, types.BaseTuple):
+def _unpack(kind: Any, llvm: ir.Value) -> Any:
+    if not is_tuple(kind):
         return Value(llvm)
     items = [_unpack(item, builder().extract_value(llvm, index)) for index, item in enumerate(kind)]
-    return kind.instance_class(*items) if isinstance(kind, types.BaseNamedTuple) else items
+    return kind.instance_class(*items) if hasattr(kind, "instance_class") else items
 
 
-def _pack(context: Any, kind: types.Type, result: Any) -> ir.Value:
-    if isinstance(kind, types.BaseTuple):
+def _pack(context: Any, kind: Any, result: Any) -> ir.Value:
+    if is_tuple(kind):
         return context.make_tuple(builder(), kind, [_pack(context, *pair) for pair in zip(kind, result, strict=True)])
     return context.get_dummy_value() if result is None else result.llvm
 
 
-def _type_of(result: Any) -> types.Type:
+def _type_of(result: Any) -> Any:
     if result is None:
         return types.none
     if isinstance(result, Value):

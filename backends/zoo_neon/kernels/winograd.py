@@ -18,7 +18,7 @@ from zoo_neon.kernels.staging import F32, Value, unrolled
 
 
 def winograd_input(spec: WinogradInput) -> Callable[..., None]:
-    side, size = len(spec.transform), spec.dtype.storage.itemsize
+    side, size = len(spec.transform[0]), spec.dtype.storage.itemsize
 
     @unrolled
     def find(p: WinogradInputArguments, tile: Value) -> list[Value]:

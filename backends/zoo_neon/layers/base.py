@@ -12,7 +12,8 @@ from zoo.backend import Group, Step
 from zoo.graph import DType, Tensor, decode, encode, fixed_point, ops
 from zoo_neon.kernels.contracts import EDGES, SLACK, Edge, Finish, FinishArguments
 from zoo_neon.memory import Buffer, Heap, Place
-from zoo_neon.schedule import Stage, Task
+from zoo_neon.pool import Pool
+from zoo_neon.schedule import Schedule, Stage, Task
 
 Places = Mapping[Tensor, Place]
 USUAL_TASK = 600_000  # cycles
@@ -25,9 +26,14 @@ class Context:
     """Nothing that changes a result may depend on `threads` or `max_batch`."""
 
     heap: Heap
+    pool: Pool
     threads: int
     max_batch: int  # tables are made for this many images, and a smaller batch uses their beginnings
     fast_math: bool
+
+    def run_now(self, stage: Stage) -> None:
+        schedule = Schedule([stage], self.threads, ends=())
+        self.pool.run(schedule.job, self.threads, range(1))
 
     def tasks_for(self, cycles: float) -> int:
         """Several for each thread, so that quick cores can take work from slow ones, but none too small to pay."""

@@ -170,11 +170,11 @@ def _resize(op: ops.Resize, x: Tensor) -> Taps:
 
 
 def _reduce(op: ops.Reduce, x: Tensor) -> Taps:
-    """Seen as a map whose columns are the axes from the first reduced one on."""
+    """Seen as a map whose lines are the axes up to the first reduced one."""
     first, stop = op.axes[0], op.axes[-1] + 1
-    outer, reduced, inner = (math.prod(sizes) for sizes in (x.shape[:first], x.shape[first:stop], x.shape[stop:-1]))
-    columns = np.arange(reduced * inner).reshape(reduced, inner).T
-    return op.function, Windows(outer, reduced * inner, np.arange(outer)[:, None], columns), (1, reduced)
+    outer, rest, inner = (math.prod(sizes) for sizes in (x.shape[:first], x.shape[first + 1 : stop], x.shape[stop:-1]))
+    lines, columns = np.arange(outer * x.shape[first]).reshape(outer, -1), np.arange(rest * inner).reshape(rest, -1).T
+    return op.function, Windows(lines.size, columns.size, lines, columns), (x.shape[first], rest)
 
 
 _WINDOWS: dict[type, Callable[..., Taps]] = {

@@ -43,11 +43,11 @@ class Convolution(BandedLayer):
 
     def stages(self, places: Places, batch: int) -> list[Stage]:
         ends = self.reader.source(places[self.x]), self.ending.arguments(places)
-        return self.multiplication.stages(*ends, batch, self.context, places[self.output].by_columns)
+        return [self.multiplication.stage(*ends, batch, self.context, places[self.output].by_columns)]
 
     def band(self, places: Places, lines: range) -> Task:
         ends = self.reader.source(places[self.x]), self.ending.arguments(places)
-        return self.multiplication.task(*ends, self.windows.in_lines(lines))
+        return self.multiplication.band(*ends, self.windows.in_lines(lines))
 
     def lines_read(self, lines: range) -> range:
         return self.windows.lines_read(lines)
@@ -88,11 +88,8 @@ class Deconvolution(Layer):
 
     def stages(self, places: Places, batch: int) -> list[Stage]:
         return [
-            stage
+            multiplication.stage(reader.source(places[self.x]), ending.arguments(places), batch, self.context, False)
             for reader, ending, multiplication in self.phases
-            for stage in multiplication.stages(
-                reader.source(places[self.x]), ending.arguments(places), batch, self.context, False
-            )
         ]
 
 

@@ -1,6 +1,7 @@
 """Packed weights and the calls that multiply by them: the heart of convolution, deconvolution and Winograd."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -119,20 +120,12 @@ class Multiplication:
         share = batch * self.rows * self.pixels_per_row / threads
         return share < (FEWEST_PIXELS if self.panels.packed.nbytes < 2 * VECTORS.cache_bytes else 3 * FEWEST_PIXELS)
 
-    def task(self, source: Source, finish: FinishArguments, rows: range) -> Task:
+    def band(self, source: Source, finish: FinishArguments, rows: range) -> Task:
         """Every output channel of these rows."""
-        arguments, task = self._arguments(source, finish), []
-        for block in split(rows, self._blocks(rows), self.rows_per_tile):
-            if self.panels.skips:
-                skipping = self._skipping_arguments(arguments, block, local=True)
-                task += [Call(kernel, skipping, block, self.panels.all) for kernel in (self.census, self.skipping)]
-            else:
-                task.append(Call(self.dense, arguments, block, self.panels.all))
-        return task
+        arguments, blocks = self._arguments(source, finish), split(rows, self._blocks(rows), self.rows_per_tile)
+        return [call for block in blocks for call in self._tasks(arguments, block, [self.panels.all])[0]]
 
-    def stages(
-        self, source: Source, finish: FinishArguments, batch: int, context: Context, by_columns: bool
-    ) -> list[Stage]:
+    def stage(self, source: Source, finish: FinishArguments, batch: int, context: Context, by_columns: bool) -> Stage:
         panels, rows, threads = self.panels, range(batch * self.rows), context.threads
         tasks, units = context.tasks_for(panels.cycles(len(rows) * self.pixels_per_row)), len(panels.all) // panels.span
         if by_columns:  # too few columns to go round, or an uneven few, are made up for with rows
@@ -141,16 +134,18 @@ class Multiplication:
             count = round_up(self._blocks(rows), min(tasks, threads))
         columns = split(panels.all, units if by_columns and units < 2 * tasks else -(-tasks // count), panels.span)
         blocks = split(rows, count if by_columns else max(count, tasks // len(columns)), self.rows_per_tile)
-        if len(columns) == 1:
-            return [[self.task(source, finish, block) for block in blocks]]
-
-        pairs = [(r, c) for c in columns for r in blocks] if by_columns else [(r, c) for r in blocks for c in columns]
         arguments = self._arguments(source, finish)
-        if not panels.skips:
-            return [[[Call(self.dense, arguments, *pair)] for pair in pairs]]
-        skipping = self._skipping_arguments(arguments, rows, local=False)
-        census = [[Call(self.census, skipping, part, panels.all)] for part in split(rows, threads, self.rows_per_tile)]
-        return [census, [[Call(self.skipping, skipping, *pair)] for pair in pairs]]
+        return [task for block in blocks for task in self._tasks(arguments, block, columns)]
+
+    def _tasks(self, arguments: GemmArguments, rows: range, columns: Sequence[range]) -> list[Task]:
+        if not self.panels.skips:
+            return [[Call(self.dense, arguments, rows, some)] for some in columns]
+        blocks, pitch = self.panels.taps * -(-self.panels.words // SKIP_WORDS), ENTRY_BYTES * len(rows)
+        entries = Buffer(blocks * pitch, local=True).at(-ENTRY_BYTES * rows.start)
+        partial_sums = Buffer(len(rows) * SKIP_VECTORS * LANES * 4, local=True).at()
+        skipping = SkippingArguments(arguments, self.dense, entries, pitch, partial_sums)
+        census = Call(self.census, skipping, rows, self.panels.all)
+        return [[census, Call(self.skipping, skipping, rows, some)] for some in columns]
 
     def _blocks(self, rows: range) -> int:
         return -(-len(rows) * self.pixels_per_row // BLOCK_ROWS)
@@ -169,9 +164,3 @@ class Multiplication:
             weight_offset=int(np.full(4, panels.offset, np.int8).view(np.int32)[0]),
             targets=self.targets,
         )
-
-    def _skipping_arguments(self, arguments: GemmArguments, rows: range, local: bool) -> SkippingArguments:
-        blocks, pitch = self.panels.taps * -(-self.panels.words // SKIP_WORDS), ENTRY_BYTES * len(rows)
-        entries = Buffer(blocks * pitch, local).at(-ENTRY_BYTES * rows.start)
-        partial_sums = Buffer((BLOCK_ROWS + 2 * self.dense.rows) * SKIP_VECTORS * LANES * 4, local=True)
-        return SkippingArguments(arguments, self.dense, entries, pitch, partial_sums.at())

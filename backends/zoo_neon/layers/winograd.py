@@ -1,6 +1,7 @@
 """Winograd's F(m, 3): a tile of m x m outputs for (m + 2)^2 multiplies a channel pair, in place of 9 m^2."""
 
 import math
+from collections.abc import Sequence
 from functools import cache
 
 import numpy as np
@@ -37,6 +38,7 @@ POINTS = {
 }
 LARGEST_ACCURATE_TILE = 4
 BLOCK_CHANNELS = 64  # outputs whose products are made and transformed back together
+STREAMING_TILES = 50  # that share one pass over weights too large to stay in cache
 # The cost model's units are multiply-adds.
 _TRANSFORM_COST = 60  # for each value that goes in or comes out
 _WEIGHT_COST = 12  # for each weight that is fetched from memory
@@ -62,7 +64,7 @@ def choose_tile(node: Tensor, fast_math: bool) -> int | None:
 
 
 @cache
-def transforms(tile: int) -> tuple[Matrix, np.ndarray, Matrix]:
+def transforms(tile: int) -> tuple[Matrix, ...]:
     """The input's, the weights' and the output's, by Toom and Cook's interpolation at `POINTS` and infinity."""
     points = np.array(POINTS[tile], float)
     others = [np.delete(points, index) for index in range(len(points))]
@@ -70,8 +72,7 @@ def transforms(tile: int) -> tuple[Matrix, np.ndarray, Matrix]:
     divisors = np.array([np.prod(point - rest) for point, rest in zip(points, others, strict=True)])
     weights = np.vstack([np.vander(points, 3, increasing=True) / divisors[:, None], [0, 0, 1]])
     outputs = np.column_stack([np.vander(points, tile, increasing=True).T, np.eye(tile)[-1]])
-    first, last = (tuple(map(tuple, matrix.round(12).tolist())) for matrix in (inputs, outputs))
-    return first, weights, last
+    return tuple(tuple(map(tuple, matrix.round(12).tolist())) for matrix in (inputs, weights, outputs))
 
 
 class Winograd(Layer):
@@ -104,49 +105,46 @@ class Winograd(Layer):
         self.multiply = Gemm(DType.F32, Finish(DType.F32), tile_rows(self.tiles, vectors), vectors)
         self.backward = WinogradOutput(self.ending.finish(self.outputs, LANES), back)
 
-        blocks, square = -(-self.outputs // self.block), np.kron(for_weights, for_weights).astype(np.float32)
-        self.packed = self.heap.zeros((blocks, self.positions, self.block // width, self.inputs, width), np.float32)
-        for first, packed in zip(range(0, self.outputs, self.block), self.packed, strict=True):
-            filters = weights[first : first + self.block].reshape(-1, self.inputs, 9)
-            if missing := self.block - len(filters):
-                filters = np.pad(filters, ((0, missing), (0, 0), (0, 0)))
-            by_tap = filters.reshape(-1, width, self.inputs, 9).transpose(3, 0, 2, 1).reshape(9, -1)
-            np.matmul(square, by_tap, out=packed.reshape(self.positions, -1))
+        self.packed = self._pack(weights, for_weights, width)
+
+    def _pack(self, weights: np.ndarray, transform: Matrix, width: int) -> np.ndarray:
+        """(blocks, positions, panels, inputs, width), made by the input's kernel with another matrix."""
+        if missing := -self.outputs % self.block:
+            weights = np.pad(weights, ((0, missing), (0, 0), (0, 0), (0, 0)))
+        shape = len(weights) // self.block, self.positions, self.block // width, self.inputs, width
+        packed, table = self.heap.zeros(shape, np.float32), np.arange(self.inputs * 9, dtype=np.int32)
+        panels = np.ascontiguousarray(weights.reshape(-1, width, self.inputs * 9).transpose(0, 2, 1))
+        stage = []
+        for panel, (block, part) in zip(panels, np.ndindex(shape[0], shape[2]), strict=True):
+            source, out = Source(panel.ctypes.data, 4 * width, table.ctypes.data, 9, 0), packed[block, :, part]
+            arguments = WinogradInputArguments(source, out.ctypes.data, out.strides[0], 4 * width)
+            stage.append([Call(WinogradInput(DType.F32, transform), arguments, range(self.inputs), range(width))])
+        self.context.run_now(stage)
+        return packed
 
     def stages(self, places: Places, batch: int) -> list[Stage]:
-        """Each thread takes a few tiles from start to end if enough fit its cache to be worth a pass over the weights.
+        """A task takes some tiles from start to end in its own memory, for some blocks of outputs.
 
-        Otherwise all tiles are transformed first, and threads share out the weights.
+        Threads with the same tiles each transform them, which costs less than passing the results between cores.
         """
         tiles, rows, threads = range(batch * self.tiles), self.multiply.rows, self.context.threads
         tasks = self.context.tasks_for(len(tiles) * self.packed.size / LANES / 2)
-        blocks, tile_bytes = range(len(self.packed)), self.positions * 4
-        fitting = int(VECTORS.cache_bytes * LOCAL_SHARE) // (tile_bytes * (self.inputs + self.block))
-        if min(fitting, len(tiles) // threads) >= LOCAL_TILES or len(blocks) == 1:
-            stage = []
-            for part in split(tiles, round_up(-(-len(tiles) // max(fitting, rows)), threads), rows):
-                transformed = self._transformed(places, part, local=True)
-                stage.append([self._forward(transformed, part), *self._backward(places, transformed, part, blocks)])
-            return [stage]
-        transformed = self._transformed(places, tiles, local=False)
-        columns = split(blocks, tasks)
-        fitting = VECTORS.cache_bytes * 5 // 8 // (tile_bytes * self.block)
-        parts = split(tiles, max(-(-len(tiles) // fitting), tasks // len(columns)), rows)
-        return [
-            [[self._forward(transformed, part)] for part in split(tiles, tasks)],
-            [self._backward(places, transformed, part, some) for some in columns for part in parts],
-        ]
+        room = VECTORS.cache_bytes * 3 // 5 - self.packed.nbytes
+        fitting = room // (4 * self.positions * (self.inputs + self.block))
+        count = -(-len(tiles) // (fitting if fitting >= 2 * rows else STREAMING_TILES))
+        if count >= threads or len(self.packed) < threads:
+            count = round_up(count, threads // math.gcd(threads, 1 if count >= threads else len(self.packed)))
+        columns = split(range(len(self.packed)), -(-tasks // count))
+        parts = split(tiles, count, rows)
+        return [[task for part in parts for task in self._tasks(places, part, columns)]]
 
-    def _transformed(self, places: Places, tiles: range, local: bool) -> WinogradInputArguments:
+    def _tasks(self, places: Places, tiles: range, columns: Sequence[range]) -> list[Task]:
         pitch = round_up(self.inputs, LANES) * 4
-        stride = (
-            round_up(len(tiles) * pitch, 128) + 64
-        )  # an odd number of lines spreads positions over the cache's sets
-        start = Buffer(self.positions * stride, local).at(-tiles.start * pitch)
-        return WinogradInputArguments(self.reader.source(places[self.x]), start, stride, pitch)
-
-    def _forward(self, transformed: WinogradInputArguments, tiles: range) -> Call:
-        return Call(self.forward, transformed, tiles, range(self.inputs))
+        stride = round_up(len(tiles) * pitch, 128) + 64  # an odd number of lines spreads over the cache's sets
+        start = Buffer(self.positions * stride, local=True).at(-tiles.start * pitch)
+        transformed = WinogradInputArguments(self.reader.source(places[self.x]), start, stride, pitch)
+        forward = Call(self.forward, transformed, tiles, range(self.inputs))
+        return [[forward, *self._backward(places, transformed, tiles, blocks)] for blocks in columns]
 
     def _backward(self, places: Places, transformed: WinogradInputArguments, tiles: range, blocks: range) -> Task:
         finish, pitch = self.ending.arguments(places), self.positions * self.block * 4 + 64
@@ -171,6 +169,3 @@ class Winograd(Layer):
             task.append(Call(self.multiply, arguments, tiles, range(self.positions * panels)))
             task.append(Call(self.backward, backward, tiles, range(self.outputs)[block * self.block :][: self.block]))
         return task
-
-
-LOCAL_SHARE, LOCAL_TILES = 0.6, 24
