@@ -1,5 +1,6 @@
 """Measures the range that each 8-bit tensor should cover."""
 
+import math
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
@@ -71,33 +72,37 @@ def calibrate(
             raise Error("There is nothing to calibrate on. Give at least one photo or array.")
         if not np.isfinite([tally.lows, tally.highs]).all():
             raise Error(f"Layer {x.name!r} holds NaN or infinity on a calibration input. Leave that input out.")
-    ranges = {x: _tensor_range(graph, x, tallies) for x in keys} | _equalized(graph, tallies)
+    ceilings = _ceilings(graph, tallies)
+    ranges = {x: _tensor_range(tallies[x], graph.only_reader(x), ceilings.get(x)) for x in keys}
+    ranges |= _equalized(graph, tallies)
     return {key: ranges[x] for x, key in keys.items()}
 
 
-def _tensor_range(graph: Graph, x: Tensor, tallies: Mapping[Tensor, Tally]) -> Range:
-    tally, reader = tallies[x], graph.only_reader(x)
+def _tensor_range(tally: Tally, reader: Tensor | None, ceiling: float | None) -> Range:
     if reader and isinstance(reader.op, ops.Unary) and reader.op.function == "leaky_relu":
         return tally.best_range(negative_slope=reader.op.a)
-    users = _users(graph, x)
-    if tally.highs.max() > 0 and users and all(user.op in (_SIGMOID, _EXP) for user in users):
+    if ceiling and tally.highs.max() > 0:
         # A detector's raw scores run from -80 to 50, and steps that coarse would ruin the boxes that lie among them.
-        needed = max([_SATURATED, *(tallies[user.inputs[0]].highs.max() for user in users if user.op == _EXP)])
-        return Range(max(float(tally.lows.min()), -_SATURATED), float(min(tally.highs.max(), needed)))
+        return Range(max(float(tally.lows.min()), -_SATURATED), min(float(tally.highs.max()), ceiling))
     return tally.best_range()
 
 
-def _users(graph: Graph, x: Tensor) -> list[Tensor]:
-    """The nodes that compute with the values of `x`, wherever they are moved first. None, if they reach an output."""
-    moved, waiting, users = {x}, [x], []
-    while waiting:
-        for reader in graph.readers[waiting.pop()]:
-            if not isinstance(reader.op, ops.Reshape | ops.Transpose | ops.Slice | ops.Concat):
-                users.append(reader)
-            elif reader not in moved:
-                moved.add(reader)
-                waiting.append(reader)
-    return users if moved.isdisjoint(graph.outputs) else []
+def _ceilings(graph: Graph, tallies: Mapping[Tensor, Tally]) -> dict[Tensor, float]:
+    """Each tensor whose values, wherever they are moved, meet only sigmoid and exp, and the highest that those need."""
+    found: dict[Tensor, float] = {}
+
+    def needed_by(reader: Tensor) -> float:
+        if reader.op == _EXP:
+            return max(_SATURATED, float(tallies[reader.inputs[0]].highs.max()))
+        if isinstance(reader.op, ops.Reshape | ops.Transpose | ops.Slice | ops.Concat):
+            return found.get(reader, math.inf)
+        return _SATURATED if reader.op == _SIGMOID else math.inf
+
+    for x in reversed(graph.tensors):
+        ceiling = max(map(needed_by, graph.readers[x]), default=math.inf)
+        if ceiling < math.inf and not graph.is_output(x):
+            found[x] = ceiling
+    return found
 
 
 def _equalized(graph: Graph, tallies: Mapping[Tensor, Tally]) -> dict[Tensor, Range]:
