@@ -5,10 +5,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from click.testing import CliRunner
 from PIL import Image
 
 import zoo
 from tests import tiny
+from zoo.cli import main
 
 PHOTO = "photos/0000.jpg"
 
@@ -94,6 +96,11 @@ def test_names_from_files_stay_text(cli):
     assert r"\x1b[2Jcat" in printed
     assert r"photos/\x1b]0;title\x07\n.jpg" in printed
     assert "\x1b" not in printed + cli.error(["run", "tiny", "\x1b[2J.jpg"])
+
+
+def test_a_label_that_the_output_cannot_encode_is_escaped(cli):
+    Path("labels.txt").write_text("猫\n" * 10, "utf-8")
+    assert r"\u732b" in CliRunner("cp1252").invoke(main, ["run", "tiny", PHOTO, "--labels", "labels.txt"]).stdout
 
 
 @pytest.mark.parametrize(

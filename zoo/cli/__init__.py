@@ -1,7 +1,9 @@
 """The `zoo` command. Each command imports what it needs when it runs, so that the others start quickly."""
 
+import io
 import os
 import re
+import sys
 import warnings
 from typing import Any
 
@@ -58,3 +60,5 @@ def _expand_home(word: str) -> str:
 @click.version_option(package_name="cnn-zoo", message="zoo %(version)s")
 def main() -> None:
     """Fast vision networks, on any CPU or OpenCL device. Try: zoo run resnext50 PHOTO"""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # redirected on Windows, it cannot encode most scripts
+        sys.stdout.reconfigure(errors="backslashreplace")
