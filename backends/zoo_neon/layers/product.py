@@ -38,9 +38,11 @@ def tile_vectors(outputs: int, spare: int = 0) -> int:
     return min(widths, key=lambda vectors: round_up(outputs, vectors * LANES) * _NARROW_TILE_COST[vectors - 1])
 
 
-def tile_rows(pixels: int, vectors: int) -> int:
+def tile_rows(pixels: int, vectors: int, dtype: DType = DType.F32) -> int:
     """The tallest tile, or one a little shorter if that wastes less of a small map."""
     most = VECTORS.tile_rows[vectors - 1]
+    if input_shift(dtype):  # shifting takes registers
+        most = min(most, 20 // vectors)
     heights = range(most, most * 2 // 3, -1)
     return min(pixels, min(heights, key=lambda rows: round_up(pixels, rows) * (1 + 0.02 * (most - rows))))
 
@@ -94,7 +96,7 @@ class Multiplication:
 
     def __init__(self, panels: Panels, rows: int, finish: Finish, targets: Pointer = 0, reads: Reads = ()) -> None:
         self.panels, self.rows, self.targets = panels, rows, targets
-        pixels = len(reads) or tile_rows(rows, panels.vectors + bool(panels.offset))
+        pixels = len(reads) or tile_rows(rows, panels.vectors + bool(panels.offset), panels.dtype)
         self.rows_per_tile, self.pixels_per_row = (1, pixels) if reads else (pixels, 1)
         odd = panels.dtype == DType.BF16 and panels.inputs % panels.product.depth != 0
         self.dense = Gemm(
