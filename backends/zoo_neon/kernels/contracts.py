@@ -7,7 +7,7 @@ through tables of int32 pixel numbers, in which -1 is padding. Pitches and strid
 
 import math
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from zoo.graph import DType
 from zoo_neon.kernels import cpu
@@ -20,6 +20,7 @@ ENTRY_BYTES = 16  # a block's bit mask, and its address
 IDENTITY = {"max": -math.inf, "min": math.inf}  # of other reductions, zero
 
 Pointer = Any  # an `Address` while a schedule is laid out, and an integer in the kernel
+Spacing = Literal["adjacent", "repeated", "strided"]
 Reads = tuple[tuple[int, ...], ...]
 Matrix = tuple[tuple[float, ...], ...]
 
@@ -258,8 +259,8 @@ class Elementwise(Spec):
     dtypes: tuple[DType, ...]
     finish: Finish
     function: str | None
-    repeats: tuple[bool, ...]  # for each operand, whether one value serves the whole run
-    lanes: int  # 1 allows any stride
+    spacings: tuple[Spacing, ...]  # of each operand's values along a run
+    lanes: int
 
 
 class Strided(NamedTuple):

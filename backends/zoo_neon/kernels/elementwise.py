@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 
-from zoo_neon.kernels.contracts import Elementwise, ElementwiseArguments
+from zoo_neon.kernels.contracts import Elementwise, ElementwiseArguments, Spacing
 from zoo_neon.kernels.finish import Finisher
 from zoo_neon.kernels.functions import BINARY
 from zoo_neon.kernels.numbers import edge, load_real
-from zoo_neon.kernels.simd import load
+from zoo_neon.kernels.simd import at_most, load
 from zoo_neon.kernels.staging import I64, Value, unrolled
 
 
@@ -18,14 +18,21 @@ def elementwise(spec: Elementwise) -> Callable[..., None]:
         offsets = [load(p.offsets + (row * 4 + index) * 8, I64) for index in range(4)]
         return [view.start + offset + column * view.column_stride for view, offset in zip(p[:4], offsets, strict=True)]
 
+    def addresses(run: Value, at: Value, stride: Value, spacing: Spacing, last: Value) -> Value | list[Value]:
+        if spacing == "strided":
+            return [run + at_most(at + lane, last) * stride for lane in range(lanes)]
+        return [run] * lanes if spacing == "repeated" else run + at * stride
+
     @unrolled
     def compute(p: ElementwiseArguments, runs: list[Value], at: Value) -> None:
-        *inputs, residual, out = (run + at * view.stride for view, run in zip(p[:4], runs, strict=True))
         operands = [
-            load_real(address, dtype, edge(p.finish.edges, name, lanes), lanes, repeat)
-            for name, address, dtype, repeat in zip("xy", inputs, spec.dtypes, spec.repeats, strict=False)
+            load_real(
+                addresses(run, at, view.stride, spacing, p.length - 1), dtype, edge(p.finish.edges, name, lanes), lanes
+            )
+            for name, view, run, dtype, spacing in zip("xy", p[:2], runs, spec.dtypes, spec.spacings, strict=False)
         ]
         value = BINARY[spec.function](*operands) if spec.function else operands[0]
+        residual, out = (run + at * spec.finish.dtype.storage.itemsize for run in runs[2:])
         Finisher(spec.finish, p.finish, lanes).vector(value, out, residual, p.length - at)
 
     def kernel(p: ElementwiseArguments, first_row: int, stop_row: int, first_column: int, stop_column: int) -> None:

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Callable, Sequence
 
-from zoo_neon.kernels.simd import at_least, at_most, clamp, fma, is_nan, lanewise, where
-from zoo_neon.kernels.staging import F32, I32, Value
+from zoo_neon.kernels.simd import at_least, at_most, clamp, constant, fma, is_nan, lanewise, where
+from zoo_neon.kernels.staging import F32, I16, I32, Value, call
 
 ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in a float's low bits
 _LN2_HIGH = 355 / 512  # few enough bits that whole multiples of it are exact
@@ -22,15 +22,17 @@ def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
 def _exp_parts(x: Value) -> tuple[Value, Value]:
     """(n, m) such that e^x = 2^n * (1 + m)."""
     x = clamp(x, -104.0, 89.0)
-    shifted = fma(x, 1 / math.log(2), ROUNDER)
-    n = shifted - ROUNDER
+    n = fma(x, 1 / math.log(2), ROUNDER) - ROUNDER
     rest = fma(n, -_LN2_LOW, fma(n, -_LN2_HIGH, x))
-    series = polynomial(rest, [1 / math.factorial(power) for power in range(1, 8)])
-    return shifted.view(I32) - 0x4B400000, rest * series
+    series = polynomial(rest, [1 / math.factorial(power) for power in range(1, 7)])
+    return n, rest * series
 
 
 def _times_power_of_two(x: Value, n: Value) -> Value:
-    """In two halves, so that it overflows and underflows where the true product does."""
+    """Overflows and underflows where the true product does."""
+    if x.lanes == 16:
+        return call("llvm.x86.avx512.mask.scalef.ps.512", x.type, x, n, x, constant(I16, -1), constant(I32, 4))
+    n = (n + ROUNDER).view(I32) - 0x4B400000
     half = n >> 1
     return x * ((half + 127) << 23).view(F32) * ((n - half + 127) << 23).view(F32)
 
@@ -42,7 +44,7 @@ def exp(x: Value) -> Value:
 
 def expm1(x: Value) -> Value:
     n, m = _exp_parts(x)
-    return where(n.equals(0), m, _times_power_of_two(m + 1.0, n) - 1.0)
+    return where(n.equals(0.0), m, _times_power_of_two(m + 1.0, n) - 1.0)
 
 
 def _twice_atanh(s: Value) -> Value:

@@ -43,9 +43,11 @@ def locate(source: Source, row: Value, tap: Value | int) -> Value:
     return where(pixel < 0, source.padding, source.x + pixel * source.pitch)
 
 
-def load_wide(address: Value, dtype: DType, lanes: int = LANES, repeat: bool = False) -> Value:
-    """Stored values in 32-bit lanes: floats as float32, and bytes as int32."""
-    stored = load(address, _STORED[dtype]).splat(lanes) if repeat else load(address, _STORED[dtype], lanes)
+def load_wide(address: Value | list[Value], dtype: DType, lanes: int = LANES) -> Value:
+    """Stored values in 32-bit lanes: floats as float32, and bytes as int32. A list has an address for each lane."""
+    stored = (
+        load(address, _STORED[dtype], lanes) if isinstance(address, Value) else simd.collect(address, _STORED[dtype])
+    )
     if dtype == DType.F32:
         return stored
     if dtype == DType.F16 and _CONVERTS_HALVES:
@@ -56,9 +58,9 @@ def load_wide(address: Value, dtype: DType, lanes: int = LANES, repeat: bool = F
     return (bits << 16).view(F32) if dtype == DType.BF16 else bits
 
 
-def load_steps(address: Value, dtype: DType, constants: Edge, lanes: int = LANES, repeat: bool = False) -> Value:
+def load_steps(address: Value | list[Value], dtype: DType, constants: Edge, lanes: int = LANES) -> Value:
     """As float32, with a quantized value's offset taken off but its scale not yet applied."""
-    wide = load_wide(address, dtype, lanes, repeat)
+    wide = load_wide(address, dtype, lanes)
     return wide.convert("sitofp", F32) - constants.offset if dtype == DType.U8 else wide
 
 
@@ -66,8 +68,8 @@ def scaled(steps: Value, dtype: DType, constants: Edge) -> Value:
     return steps * constants.scale if dtype == DType.U8 else steps
 
 
-def load_real(address: Value, dtype: DType, constants: Edge, lanes: int = LANES, repeat: bool = False) -> Value:
-    return scaled(load_steps(address, dtype, constants, lanes, repeat), dtype, constants)
+def load_real(address: Value | list[Value], dtype: DType, constants: Edge, lanes: int = LANES) -> Value:
+    return scaled(load_steps(address, dtype, constants, lanes), dtype, constants)
 
 
 def narrow(wide: Value, dtype: DType) -> Value:
@@ -137,7 +139,7 @@ class Multiplier:
     def word(self, address: Value) -> Value:
         """In every lane."""
         if self.instruction in ("fma", "mla"):
-            return load_wide(address, self.dtype, repeat=True)
+            return load_wide([address] * LANES, self.dtype)
         if self.instruction == "vpmaddwd":
             return load(address, I16).splat(LANES).view(I8, 2 * LANES).convert("zext", I16).view(I32, LANES)
         word = load(address, I32).splat(LANES)

@@ -28,7 +28,7 @@ def rowwise(spec: Rowwise) -> Callable[..., None]:
 
     @unrolled
     def store_share(p: RowwiseArguments, row: Value, at: Value, length: Value, peak: Value, total: Value) -> None:
-        Finisher(spec.finish, p.finish).tile([[power(p, row, at, peak) / total]], [row], at, length - at)
+        Finisher(spec.finish, p.finish).tile([[power(p, row, at, peak) * (1.0 / total)]], [row], at, length - at)
 
     @unrolled
     def store_total(p: RowwiseArguments, row: Value, length: Value, total: Value) -> None:

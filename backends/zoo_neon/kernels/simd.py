@@ -28,9 +28,18 @@ def load(address: Value, element: ir.Type, lanes: int = 0) -> Value:
     return Value(builder().load(pointer(address, shaped(element, lanes)), align=1))
 
 
+def collect(addresses: list[Value], element: ir.Type) -> Value:
+    """One element from each address."""
+    vector = load(addresses[0], element).splat(len(addresses)).llvm
+    for lane, address in enumerate(addresses):
+        if address is not addresses[0]:
+            vector = builder().insert_element(vector, load(address, element).llvm, I32(lane))
+    return Value(vector)
+
+
 def store(address: Value, value: Value, count: Value | None = None) -> None:
     """All lanes, or the first `count`, which may be anything from negative to too many."""
-    if count is None or value.lanes == 1:
+    if count is None:
         builder().store(value.llvm, pointer(address, value.type), align=1)
     elif cpu.VECTORS is cpu.AVX512:
         _store_masked(address, value, count)

@@ -1,7 +1,7 @@
 """Strided views, and the elementwise kernel's calls over them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from zoo.backend import Group
 from zoo.graph import DType, Shape, Tensor, encode, ops
-from zoo_neon.kernels.contracts import Elementwise, ElementwiseArguments, Pointer, Strided
+from zoo_neon.kernels.contracts import Elementwise, ElementwiseArguments, Pointer, Spacing, Strided
 from zoo_neon.kernels.cpu import LANES
 from zoo_neon.layers.base import Context, Ending, Places, split
 from zoo_neon.memory import Place
@@ -35,7 +35,8 @@ class View:
         return cls.of(places[x], (batch, *x.shape[1:]) if x.batched else x.shape, x.dtype)
 
     def broadcast(self, shape: Shape) -> "View":
-        strides = [stride if size > 1 else 0 for size, stride in zip(self.shape, self.strides, strict=True)]
+        axes = zip(self.shape, shape[len(shape) - len(self.shape) :], self.strides, strict=True)
+        strides = [stride if size == wanted else 0 for size, wanted, stride in axes]
         return replace(self, shape=shape, strides=(0,) * (len(shape) - len(strides)) + tuple(strides))
 
     def take(self, axis: int, first: int, count: int, step: int = 1) -> "View":
@@ -57,16 +58,10 @@ def elementwise(
     residual: View | None = None,
 ) -> Stage:
     views = [view.broadcast(out.shape) for view in (operands[0], operands[-1], residual or out, out)]
-    sizes, strides = _simplest(out.shape, np.array([view.strides for view in views]).T)
-    adjacent = strides[-1] == [view.dtype.storage.itemsize for view in views]
-    repeats = (strides[-1] == 0) & [True, True, False, False]
-    lanes = LANES if sizes[-1] > 3 and (adjacent | repeats).all() else 1
-    if lanes == 1 and sizes[-1] < min(sizes[-2], 16):
-        sizes[-2:], strides[-2:] = sizes[:-3:-1], strides[:-3:-1].copy()
-    *outer, columns, length = sizes
-
-    flags = tuple(bool(flag) and lanes > 1 for flag in repeats[: len(operands)])
-    kernel = Elementwise(tuple(x.dtype for x in operands), ending.finish(length, lanes), function, flags, lanes)
+    (*outer, columns, length), strides = _simplest(out.shape, np.array([view.strides for view in views]).T)
+    spacings = tuple(map(_spacing, operands, strides[-1]))
+    lanes = 4 if length <= 4 or "strided" in spacings else LANES
+    kernel = Elementwise(tuple(x.dtype for x in operands), ending.finish(length, lanes), function, spacings, lanes)
     offsets = context.heap.keep(np.indices(outer).reshape(len(outer), -1).T @ strides[:-2], np.int64)
     x, y, added, result = (
         Strided(view.start, *steps) for view, steps in zip(views, strides[-2:].T.tolist(), strict=True)
@@ -79,21 +74,30 @@ def elementwise(
     ]
 
 
+def _spacing(view: View, stride: int) -> Spacing:
+    return "adjacent" if stride == view.dtype.storage.itemsize else "strided" if stride else "repeated"
+
+
 def _simplest(shape: Shape, strides: np.ndarray) -> tuple[list[int], np.ndarray]:
     """Three axes or more, with those joined that every view walks as one. `strides` is (axes, views)."""
-    sizes: list[int] = []
-    kept: list[np.ndarray] = []
-    for size, stride in zip(shape[::-1], strides[::-1], strict=True):
-        if (
-            sizes
-            and (stride == kept[0] * sizes[0]).all()
-            and (len(sizes) > 1 or sizes[0] < LONGEST_RUN // size or sizes[0] < 64)
-        ):
+    sizes, kept = [shape[-1]], [strides[-1]]
+    if shape[-1] == 1:  # any stride would do, so take those that let the next axis join, if the results are adjacent
+        inner = next((stride for size, stride in zip(shape[::-1], strides[::-1], strict=True) if size > 1), kept[0])
+        kept = [inner if (inner[2:] == kept[0][2:]).all() else kept[0]]
+    for size, stride in zip(shape[-2::-1], strides[-2::-1], strict=True):
+        too_long = len(sizes) == 1 and sizes[0] >= max(64, LONGEST_RUN // size)
+        if (stride == kept[0] * sizes[0]).all() and not too_long:
             sizes[0] *= size
         elif size > 1:
             sizes, kept = [size, *sizes], [stride, *kept]
     missing = max(0, 3 - len(sizes))
     return [1] * missing + sizes, np.array([strides[0] * 0] * missing + kept)
+
+
+def side_by_side(stages: Iterable[Stage]) -> Stage:
+    """One stage, in which each thread's share covers about the same rows of every part."""
+    tasks = [((index + 0.5) / len(stage), task) for stage in stages for index, task in enumerate(stage)]
+    return [task for _, task in sorted(tasks, key=lambda pair: pair[0])]
 
 
 class Copier:
@@ -114,11 +118,11 @@ class Copier:
             step, first, last = (-1, before, size - 2) if op.mode == "reflect" else (0, 0, size - 1)
             parts = (0, before, first, step), (before, size, 0, 1), (before + size, after, last, step)
             axes.append([part for part in parts if part[1]])
-        stage = []
+        stages = []
         for block in product(*axes):
             source, target = x, out
             for axis, (start, count, first, step) in enumerate(block):
                 source, target = source.take(axis, first, count, step), target.take(axis, start, count)
             is_border = any(step != 1 for *_, step in block)
-            stage += self.copy(fill if is_border and op.mode == "constant" else source, target)
-        return stage
+            stages.append(self.copy(fill if is_border and op.mode == "constant" else source, target))
+        return side_by_side(stages)

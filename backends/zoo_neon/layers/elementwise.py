@@ -3,7 +3,7 @@
 from zoo.backend import Group
 from zoo.graph import ops
 from zoo_neon.layers.base import Context, Ending, Layer, Places
-from zoo_neon.layers.copies import Copier, View, elementwise
+from zoo_neon.layers.copies import Copier, View, elementwise, side_by_side
 from zoo_neon.memory import Place
 from zoo_neon.schedule import Stage
 
@@ -45,6 +45,6 @@ class Movement(Layer):
         else:  # a reshape, whose input is dense
             dense = Place(x.start, out.shape[-1] * out.dtype.storage.itemsize)
             moves = [(self.x, View.of(dense, out.shape, out.dtype), out)]
-        stage = [task for part, x, to in moves if x != to for task in Copier(part, self.node, self.context).copy(x, to)]
+        stage = side_by_side(Copier(part, self.node, self.context).copy(x, to) for part, x, to in moves if x != to)
         self.method = "copy" if stage else "in place"
         return [stage] if stage else []
