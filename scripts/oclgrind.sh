@@ -7,14 +7,15 @@ work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
 check() { # COMPUTE-UNITS CASES OCLGRIND-OPTIONS...
-  local units=$1 cases=$2 log=$work/$1-$2.log
+  local units=$1 cases=$2 log=$work/$1-$2.log status=0
   shift 2
   ZOO_HOME=$work PYOPENCL_NO_CACHE=1 oclgrind --max-wgsize 64 --local-mem-size 16384 --compute-units "$units" \
-    --log "$log" "$@" python oclgrind_cases.py "$cases"
+    --log "$log" "$@" python oclgrind_cases.py "$cases" || status=1
   if [[ -s $log ]]; then # Oclgrind itself exits with 0, whatever it finds
     head -n 80 "$log"
-    return 1
+    status=1
   fi
+  return $status
 }
 
 races=(--data-races --uniform-writes --build-options -Drestrict=) # it cannot run what inlining makes of `restrict`
