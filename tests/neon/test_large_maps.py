@@ -1,8 +1,11 @@
 """The schedules that only maps or filters of a real network's size reach."""
 
+import numpy as np
 import pytest
 
+import zoo
 from tests.neon.checks import verify
+from zoo import graph
 from zoo.graph import DType, conv, deconv, depthwise_conv, fully_connected, hints, max_pool, relu
 from zoo.testing import Case
 
@@ -78,3 +81,10 @@ def test_winograd_with_partial_tiles(tile, shape, outputs):
 
     for plan in verify(Case("winograd", build, [shape], batch=3), THREADS):
         assert f"F({tile},3)" in plan
+
+
+def test_the_mean_of_a_large_flat_map_does_not_drift():
+    """One running float32 sum would be off by 2.5e-3."""
+    x = graph.input((512, 512, 2))
+    mean = zoo.load(graph.Graph(x, graph.average_pool(x)))(np.full(x.shape, 0.1, np.float32))
+    np.testing.assert_allclose(mean, 0.1, rtol=2e-5)

@@ -19,8 +19,8 @@ def _model(dtype, rectified, threads, weights=WEIGHTS):
     x = graph.input(SHAPE)
     if dtype == "u8":
         steps, weight_steps, out = Quantization(0.02, 0), Quantization((0.01,) * OUTPUTS), Quantization(0.5, 128)
-        y, filters = graph.quantize(x, steps), constant(weights * 100, "weights", DType.I8, weight_steps)
-        bias = constant(BIAS * 5000, "bias", DType.I32, steps.times(weight_steps))
+        y, filters = graph.quantize(x, steps), constant(np.rint(weights * 100), "weights", DType.I8, weight_steps)
+        bias = constant(np.rint(BIAS * 5000), "bias", DType.I32, steps.times(weight_steps))
     else:
         y, filters = (z if dtype == "f32" else graph.quantize(z, dtype) for z in (x, constant(weights)))
         bias, out = constant(BIAS), None
