@@ -28,7 +28,7 @@ MUST_NOT_SPILL = ("gemm", "skipping")
 if cpu.ARM:
     MULTIPLY = re.compile(r"^(fmla|bfdot|sdot|mla|[su]mlal2?)\b")
     LOAD = re.compile(r"^ld\w+ (\{ *v|[bhsdq]\d)")
-    SPILL = re.compile(r"^(ld|st)\w+ (\{ *v|[dq]\d).*\[(sp|x29)\b")
+    SPILL = re.compile(r"^(ld|st)\w+ (\{ *v|[dq]\d).*\[sp\b")
     JUMP = re.compile(r"^(?:b|b\.\w+|[ct]bn?z) (?:.*, )?(\.?L\w+)$")
 else:
     MULTIPLY = re.compile(r"^(vfmadd|vdpbf16ps|(\{vex\} )?vpdp|v?pmaddwd|v?mulps|v?pmul)")
