@@ -112,6 +112,7 @@ def _load(spec: Spec, code: bytes | None) -> bool:
 def _machine() -> binding.TargetMachine:
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
+    binding.initialize_native_asmparser()
     target = binding.Target.from_triple(binding.get_process_triple())
     return target.create_target_machine(cpu.NAME, cpu.FEATURES, opt=3, codemodel="jitdefault", jit=True)
 

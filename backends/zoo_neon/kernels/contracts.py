@@ -12,10 +12,9 @@ from typing import Any, Literal, NamedTuple
 from zoo.graph import DType
 from zoo_neon.kernels import cpu
 
-SLACK = 512
+SLACK = 640
 LOCAL = 1 << 62  # added to an argument that is an offset in the running thread's own memory
 SKIP_WORDS = 64  # inputs per bit mask, and so rows of weights in the first-level cache at a time
-SKIP_VECTORS = 8
 ENTRY_BYTES = 16  # a block's bit mask, and its address
 IDENTITY = {"max": -math.inf, "min": math.inf}  # of other reductions, zero
 
@@ -145,6 +144,7 @@ class Skipping(Spec):
     dtype: DType
     finish: Finish
     vectors: int
+    span: int  # panels that are read together
 
 
 class SkippingArguments(NamedTuple):

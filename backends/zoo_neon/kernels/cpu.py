@@ -24,7 +24,7 @@ class VectorSet:
     cache_bytes: int  # what a core's own cache is taken to hold
 
 
-AVX512 = VectorSet("AVX-512", 16, 32, (10, 10, 8, 6), (14, 8, 7, 5), 0.75, 1 << 20)
+AVX512 = VectorSet("AVX-512", 16, 32, (10, 10, 8, 6), (14, 8, 7, 5), 0.7, 1 << 20)
 AVX2 = VectorSet("AVX2", 8, 16, (10, 6), (8, 4), 0.7, 1 << 19)
 NEON = VectorSet("NEON", 4, 32, (12, 10, 8, 6), (14, 8, 6, 4), 0.4, 1 << 19)
 PORTABLE = VectorSet("portable", 4, 16, (8, 4), (7, 4), 0.5, 1 << 18)

@@ -20,6 +20,11 @@ def pointer(address: Value, pointee: ir.Type) -> ir.Value:
     return builder().inttoptr(address.llvm, pointee.as_pointer())
 
 
+def opaque(address: Value) -> Value:
+    """Keeps LLVM from folding its sum into each load, since an indexed operand costs Intel's cores an extra step."""
+    return Value(builder().asm(ir.FunctionType(I64, [I64]), "", "=r,0", [address.llvm], side_effect=False))
+
+
 def stack_memory(size: int) -> Value:
     return Value(builder().ptrtoint(cgutils.alloca_once(builder(), I64, size // 8), I64))
 

@@ -12,7 +12,6 @@ from llvmlite import ir
 from zoo_neon.kernels import simd
 from zoo_neon.kernels.contracts import (
     ENTRY_BYTES,
-    SKIP_VECTORS,
     SKIP_WORDS,
     Census,
     FinishArguments,
@@ -25,7 +24,6 @@ from zoo_neon.kernels.numbers import Multiplier, locate, sums_of
 from zoo_neon.kernels.simd import LINE, invoke, load, read, write
 from zoo_neon.kernels.staging import I1, I64, Value, call, unrolled
 
-SUMS_BYTES = SKIP_VECTORS * LANES * 4
 
 find = unrolled(locate)
 
@@ -74,13 +72,14 @@ def census(spec: Census) -> Callable[..., None]:
 
 def skipping(spec: Skipping) -> Callable[..., None]:
     multiplier = Multiplier(spec.dtype)
-    span, width = SKIP_VECTORS // spec.vectors, spec.vectors * LANES
+    span, width, vectors = spec.span, spec.vectors * LANES, spec.span * spec.vectors
+    sums_bytes = vectors * LANES * 4
     word_bytes, row_bytes = multiplier.word_bytes, spec.vectors * multiplier.vector_bytes
-    skip_below = VECTORS.skip_below
+    skip_below = VECTORS.skip_below * min(1, vectors / 7)  # a few sums cannot hide a multiply-add's latency
 
     @unrolled
     def load_sums(address: Value) -> list[Value]:
-        return [load(address + v * LANES * 4, sums_of(spec.dtype), LANES) for v in range(SKIP_VECTORS)]
+        return [load(address + v * LANES * 4, sums_of(spec.dtype), LANES) for v in range(vectors)]
 
     @unrolled
     def store_sums(address: Value, sums: list[Value]) -> None:
@@ -90,7 +89,7 @@ def skipping(spec: Skipping) -> Callable[..., None]:
     @unrolled
     def accumulate(sums: list[Value], x: Value, weights: Value, bit: Value, panel_bytes: Value) -> list[Value]:
         word = multiplier.word(x + bit * word_bytes)
-        rows = [weights + s * panel_bytes + bit * row_bytes for s in range(span)]
+        rows = [simd.opaque(weights + s * panel_bytes + bit * row_bytes) for s in range(span)]
         starts = [row + v * multiplier.vector_bytes for row in rows for v in range(spec.vectors)]
         return [multiplier.add(total, word, multiplier.weights(at)) for total, at in zip(sums, starts, strict=True)]
 
@@ -106,7 +105,7 @@ def skipping(spec: Skipping) -> Callable[..., None]:
 
     @unrolled
     def fetch_outputs(finish: FinishArguments, row: Value, channel: Value) -> None:
-        Finisher(spec.finish, finish).fetch(row, channel, SKIP_VECTORS * LANES)
+        Finisher(spec.finish, finish).fetch(row, channel, vectors * LANES)
 
     @unrolled
     def finish(arguments: FinishArguments, sums: list[Value], row: Value, channel: Value, count: Value) -> None:
@@ -143,11 +142,11 @@ def skipping(spec: Skipping) -> Callable[..., None]:
             for block in range(blocks):
                 following = weights + min(SKIP_WORDS, g.words - block % blocks_per_tap * SKIP_WORDS) * row_bytes
                 entries = p.entries + block * p.entries_pitch + first_row * ENTRY_BYTES
-                earlier, stride = (p.partial_sums, SUMS_BYTES) if block else (g.finish.bias + channel * 4, 0)
+                earlier, stride = (p.partial_sums, sums_bytes) if block else (g.finish.bias + channel * 4, 0)
                 if block < blocks - 1:
                     for i in range(rows):
                         sums = add_block(earlier + i * stride, entries + i * ENTRY_BYTES, weights, following + i * pace)
-                        store_sums(p.partial_sums + i * SUMS_BYTES, sums)
+                        store_sums(p.partial_sums + i * sums_bytes, sums)
                 else:
                     following += (span - 1) * g.panel_bytes
                     for i in range(rows):

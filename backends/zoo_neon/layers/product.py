@@ -8,7 +8,6 @@ import numpy as np
 from zoo.graph import DType, TensorType, encode
 from zoo_neon.kernels.contracts import (
     ENTRY_BYTES,
-    SKIP_VECTORS,
     SKIP_WORDS,
     Census,
     Finish,
@@ -27,7 +26,8 @@ from zoo_neon.layers.base import Context, split
 from zoo_neon.memory import Buffer, Heap, round_up
 from zoo_neon.schedule import Call, Stage, Task
 
-BLOCK_ROWS = 200  # pixels that pass over a panel before the next is taken
+SKIP_VECTORS = 8  # of sums for one pixel: enough to keep the multipliers busy, with weights that fit the nearest cache
+BLOCK_ROWS = 400  # pixels that pass over a panel before the next is taken
 FEWEST_PIXELS = 24  # that are worth a thread's pass over weights from the shared cache
 _NARROW_TILE_COST = (1.25, 1.05, 1.02, 1.0)  # by vectors: a narrow tile loads more for each multiply
 
@@ -62,10 +62,10 @@ class Panels:
         self.offset = 0
         if self.product.weights == "i1" and weights.size:
             self.offset = min(0, 127 - int(weights.max())) + max(0, -128 - int(weights.min()))
-        self.skips = sparse and self._suits_skipping() and bool(np.isfinite(weights).all())
-        self.vectors = len(VECTORS.tile_rows) if self.skips else tile_vectors(self.outputs, spare=bool(self.offset))
+        self.vectors, self.span, self.skips = tile_vectors(self.outputs, spare=bool(self.offset)), 1, False
+        if sparse and (shape := self._skipping_shape()) and np.isfinite(weights).all():  # zero times infinity is NaN
+            (self.vectors, self.span), self.skips = shape, True
         width = self.vectors * LANES
-        self.span = SKIP_VECTORS // self.vectors if self.skips else 1  # panels that are read together
         self.per_group = round_up(self.outputs, self.span * width) // width
 
         outputs, inputs = self.per_group * width - self.outputs, self.words * depth - self.inputs
@@ -84,11 +84,16 @@ class Panels:
     def cycles(self, pixels: int) -> float:
         return pixels * len(self.all) * self.vectors * (self.taps * self.slides * self.words + 4) / 2
 
-    def _suits_skipping(self) -> bool:
-        whole_words = self.inputs % self.product.depth == 0 and self.product.instruction != "sdot"
-        fills = round_up(self.outputs, SKIP_VECTORS * LANES) <= 1.15 * self.outputs
-        plain = self.groups == self.slides == 1 and not self.offset
-        return plain and whole_words and fills and self.words >= SKIP_WORDS // 2
+    def _skipping_shape(self) -> tuple[int, int] | None:
+        """The vectors in a panel and the panels to read together, if zeros can be skipped with profit."""
+        whole_words = self.inputs % self.product.depth == 0 and not input_shift(self.dtype)
+        if not (whole_words and self.groups == self.slides == 1 and not self.offset and self.words >= SKIP_WORDS // 2):
+            return None
+        panels, widest = -(-self.outputs // (self.vectors * LANES)), len(VECTORS.tile_rows)
+        if self.product.depth == 1 and SKIP_VECTORS // 2 <= panels * self.vectors <= SKIP_VECTORS + 2:
+            return self.vectors, panels
+        fills = round_up(self.outputs, SKIP_VECTORS * LANES) <= 1.2 * self.outputs
+        return (widest, SKIP_VECTORS // widest) if fills else None
 
 
 class Multiplication:
@@ -110,7 +115,7 @@ class Multiplication:
             reads,
             panels.groups > 1 and bool(reads),
         )
-        self.skipping = Skipping(panels.dtype, finish, panels.vectors)
+        self.skipping = Skipping(panels.dtype, finish, panels.vectors, panels.span)
         self.census = Census(panels.product.depth * panels.dtype.storage.itemsize)
 
     def __str__(self) -> str:
@@ -144,7 +149,7 @@ class Multiplication:
             return [[Call(self.dense, arguments, rows, some)] for some in columns]
         blocks, pitch = self.panels.taps * -(-self.panels.words // SKIP_WORDS), ENTRY_BYTES * len(rows)
         entries = Buffer(blocks * pitch, local=True).at(-ENTRY_BYTES * rows.start)
-        partial_sums = Buffer(len(rows) * SKIP_VECTORS * LANES * 4, local=True).at()
+        partial_sums = Buffer(len(rows) * self.panels.span * self.panels.vectors * LANES * 4, local=True).at()
         skipping = SkippingArguments(arguments, self.dense, entries, pitch, partial_sums)
         census = Call(self.census, skipping, rows, self.panels.all)
         return [[census, Call(self.skipping, skipping, rows, some)] for some in columns]
