@@ -19,7 +19,7 @@ from zoo.graph import DType
 from zoo_neon import native
 from zoo_neon.kernels import cpu
 from zoo_neon.kernels.contracts import Direct, Finish, Gemm, Skipping, Spec, product_for
-from zoo_neon.layers.product import Multiplication, Panels
+from zoo_neon.layers.product import SKIP_VECTORS, Multiplication, Panels
 from zoo_neon.memory import Heap
 
 DTYPES = {"f32": DType.F32, "bf16": DType.BF16, "f16": DType.F16, "int8": DType.U8}
@@ -61,7 +61,7 @@ def kernels(dtype: DType) -> Iterator[tuple[str, str, Spec]]:
         reads = tuple(tuple(range(pixel, pixel + 3)) for pixel in range(pixels))
         yield "sliding", f"{pixels}x{vectors * cpu.LANES}", Gemm(dtype, finish, pixels, vectors, reads=reads)
     if product_for(dtype).instruction != "sdot":
-        yield "skipping", "", Skipping(dtype, finish, len(tiles.tile_rows))
+        yield "skipping", "", Skipping(dtype, finish, len(tiles.tile_rows), SKIP_VECTORS // len(tiles.tile_rows))
     lines, holds_weights = (4, True) if tiles.registers == 32 else (2, False)
     yield "depthwise", f"{lines}x{cpu.LANES}", Direct(dtype, finish, (3, 3), (1, 1), 1, lines, holds_weights)
 

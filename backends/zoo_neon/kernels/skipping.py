@@ -24,7 +24,6 @@ from zoo_neon.kernels.numbers import Multiplier, locate, sums_of
 from zoo_neon.kernels.simd import LINE, invoke, load, read, write
 from zoo_neon.kernels.staging import I1, I64, Value, call, unrolled
 
-
 find = unrolled(locate)
 
 
