@@ -68,7 +68,7 @@ def _guests(region: Graph, dense: set[Tensor]) -> dict[Tensor, _Guest]:
 
 def roomy_pitch(x: Tensor) -> int:
     """Rows a large power of two apart would crowd into a few of the cache's sets."""
-    return _row_bytes(x) + (64 if _row_bytes(x) % 1024 == 0 else 0)
+    return _row_bytes(x) + (64 if _row_bytes(x) % 512 == 0 else 0)
 
 
 def _row_bytes(x: Tensor) -> int:

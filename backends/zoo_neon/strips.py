@@ -13,7 +13,7 @@ from zoo_neon.placement import roomy_pitch
 from zoo_neon.schedule import Stage, Task
 
 STRIP_BYTES = VECTORS.cache_bytes // 2
-WEIGHT_BYTES = VECTORS.cache_bytes // 2
+WEIGHT_BYTES = VECTORS.cache_bytes * 5 // 4
 LONGEST = 4
 CYCLES_PER_BYTE = 0.1  # to write a map out to the shared cache and read it back
 

@@ -1,6 +1,7 @@
 """A function of one or two strided operands. With no function it is the copy behind slices, joins and transposes."""
 
 from collections.abc import Callable
+from typing import Any
 
 from zoo_neon.kernels.contracts import Elementwise, ElementwiseArguments, Spacing
 from zoo_neon.kernels.finish import Finisher
@@ -18,7 +19,7 @@ def elementwise(spec: Elementwise) -> Callable[..., None]:
         offsets = [load(p.offsets + (row * 4 + index) * 8, I64) for index in range(4)]
         return [view.start + offset + column * view.column_stride for view, offset in zip(p[:4], offsets, strict=True)]
 
-    def addresses(run: Value, at: Value, stride: Value, spacing: Spacing, last: Value) -> Value | list[Value]:
+    def addresses(run: Value, at: Value, stride: Any, spacing: Spacing, last: Any) -> Value | list[Value]:
         if spacing == "strided":
             return [run + at_most(at + lane, last) * stride for lane in range(lanes)]
         return [run] * lanes if spacing == "repeated" else run + at * stride

@@ -126,7 +126,7 @@ def skipping(spec: Skipping) -> Callable[..., None]:
 
         def add_block(earlier, entry, weights, ahead):  # type: ignore[no-untyped-def]
             mask, x, sums = read(entry), read(entry + 8), load_sums(earlier)
-            fetch_inputs(read(entry + 2 * ENTRY_BYTES + 8))
+            fetch_inputs(read(entry + ENTRY_BYTES + 8))
             stop = ahead + pace
             while ahead < stop:
                 fetch_weights(ahead, g.panel_bytes)

@@ -37,6 +37,7 @@ POINTS = {
     6: (0, 1, -1, 2, -2, 0.5, -0.5),
 }
 LARGEST_ACCURATE_TILE = 4
+MOST_BYTES = 40 << 20  # of one layer's weights; past this, a larger tile saves little time for its memory
 BLOCK_CHANNELS = 64  # outputs whose products are made and transformed back together
 STREAMING_TILES = 50  # that share one pass over weights too large to stay in cache
 # The cost model's units are multiply-adds.
@@ -58,7 +59,8 @@ def choose_tile(node: Tensor, fast_math: bool) -> int | None:
         transforms = tiles * (round_up(inputs, LANES) + padded) * _TRANSFORM_COST
         return (tile + 2) ** 2 * (inputs * padded * (tiles + _WEIGHT_COST) + transforms)
 
-    best = min((tile for tile in POINTS if fast_math or tile <= LARGEST_ACCURATE_TILE), key=cost)
+    allowed = (tile for tile in POINTS if fast_math or tile <= LARGEST_ACCURATE_TILE)
+    best = min((tile for tile in allowed if (tile + 2) ** 2 * 4 * inputs * outputs <= MOST_BYTES), key=cost, default=2)
     direct = weights.type.size * (pixels_of(node) * (0.55 if may_be_sparse(x) and outputs >= 128 else 1) + _WEIGHT_COST)
     return best if node.method_hint or cost(best) < direct / product_for(x.dtype).depth else None
 
