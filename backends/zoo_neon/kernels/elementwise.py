@@ -13,6 +13,7 @@ from zoo_neon.kernels.staging import I64, Value, unrolled
 
 def elementwise(spec: Elementwise) -> Callable[..., None]:
     lanes = spec.lanes
+    block = 64 if "strided" in spec.spacings else 1 << 40  # a transpose's next column reads the same cache lines
 
     @unrolled
     def find(p: ElementwiseArguments, row: Value, column: Value) -> list[Value]:
@@ -38,9 +39,10 @@ def elementwise(spec: Elementwise) -> Callable[..., None]:
 
     def kernel(p: ElementwiseArguments, first_row: int, stop_row: int, first_column: int, stop_column: int) -> None:
         for row in range(first_row, stop_row):
-            for column in range(first_column, stop_column):
-                runs = find(p, row, column)
-                for at in range(0, p.length, lanes):
-                    compute(p, runs, at)
+            for first in range(0, p.length, block):
+                for column in range(first_column, stop_column):
+                    runs = find(p, row, column)
+                    for at in range(first, min(first + block, p.length), lanes):
+                        compute(p, runs, at)
 
     return kernel
