@@ -166,6 +166,7 @@ class Direct(Spec):
     group: int
     lines: int
     holds_weights: bool
+    dots: bool  # each line of the window is one word of bytes, which takes a single dot product
 
 
 class DirectArguments(NamedTuple):

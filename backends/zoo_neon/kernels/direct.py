@@ -5,14 +5,16 @@ d of a lane holds that input channel's share of output channel `lane ^ d`. So th
 the end bring each share home.
 """
 
-from collections.abc import Callable
+import operator
+from collections.abc import Callable, Sequence
+from functools import reduce
 from itertools import product
 
 from zoo_neon.kernels import simd
 from zoo_neon.kernels.contracts import Direct, DirectArguments
 from zoo_neon.kernels.cpu import LANES
 from zoo_neon.kernels.finish import Finisher
-from zoo_neon.kernels.numbers import load_wide, multiply_add, sums_of
+from zoo_neon.kernels.numbers import Multiplier, load_wide, multiply_add, sums_of
 from zoo_neon.kernels.simd import load, where
 from zoo_neon.kernels.staging import Value, unrolled
 
@@ -24,7 +26,12 @@ RUN = 16  # pixels that one vector of channels slides over before the next, whic
 def direct(spec: Direct) -> Callable[..., None]:
     (height, width), (down, across) = spec.size, spec.stride
     lines, group, sums, size = spec.lines, spec.group, sums_of(spec.dtype), spec.dtype.storage.itemsize
+    taps = height if spec.dots else height * width
     kept, lines_read = max(width - across, 0), (lines - 1) * down + height
+
+    def multiply(total: Value, x: Value, w: Value) -> Value:
+        multiplier = Multiplier(spec.dtype)
+        return multiplier.add(total, multiplier.shifted(x), w) if spec.dots else multiply_add(total, x, w)
 
     @unrolled
     def find(p: DirectArguments, line: Value, stop: Value) -> tuple[list[Value], list[Value]]:
@@ -38,11 +45,11 @@ def direct(spec: Direct) -> Callable[..., None]:
     def load_weights(p: DirectArguments, channel: Value) -> list[Value]:
         """The bias, and then the weights too if they can stay in registers."""
         return [load(p.finish.bias + channel * 4, sums, LANES)] + [
-            weight(p, channel, index) for index in range(height * width * spec.holds_weights)
+            weight(p, channel, index) for index in range(taps * spec.holds_weights)
         ]
 
     def weight(p: DirectArguments, channel: Value, index: int) -> Value:
-        return load(p.weights + channel * (height * width * group * 4) + index * LANES * 4, sums, LANES)
+        return load(p.weights + channel * (taps * group * 4) + index * LANES * 4, sums, LANES)
 
     def loader(count: int) -> Callable[..., Columns]:
         """For a run of columns, at least one of which may be padding."""
@@ -56,6 +63,11 @@ def direct(spec: Direct) -> Callable[..., None]:
         return load_columns
 
     load_kept, load_at_edge = loader(kept), loader(width - kept)
+
+    @unrolled
+    def begin(columns: Columns) -> Columns:
+        """As a step before the first would have left them."""
+        return [[_word(line, across) for line in zip(*columns, strict=True)]] if spec.dots and kept else columns
 
     @unrolled
     def load_inside(p: DirectArguments, sources: list[Value], first: Value, channel: Value) -> Columns:
@@ -75,22 +87,25 @@ def direct(spec: Direct) -> Callable[..., None]:
         channel: Value,
     ) -> Columns:
         window, (bias, *weights) = old + new, held
+        if spec.dots:
+            words = [_word(line, kept) for line in zip(*new, strict=True)]
+            window = [[word | last >> 8 * across for word, last in zip(words, *old, strict=True)] if kept else words]
         totals = [[bias] + [bias.like(0)] * (group - 1) for _ in range(lines)]
-        for index in range(height * width * group):
-            tap, diagonal = divmod(index, group)
+        for index in range(taps * group):
+            (y, column), diagonal = divmod(index // group, len(window)), index % group
             w = weights[index] if weights else weight(p, channel, index)
             for line, shares in enumerate(totals):
-                shares[diagonal] = multiply_add(shares[diagonal], window[tap % width][line * down + tap // width], w)
+                shares[diagonal] = multiply(shares[diagonal], window[column][line * down + y], w)
         results, pixels = [[_bring_home(shares)] for shares in totals], [first + x for first in targets]
         Finisher(spec.finish, p.finish).tile(results, pixels, channel, p.channels - channel)
-        return window[width - kept :]
+        return window[len(window) - len(old) :]
 
     def kernel(p: DirectArguments, first_line: int, stop_line: int, first_channel: int, stop_channel: int) -> None:
         for line in range(first_line, stop_line, lines):
             sources, targets = find(p, line, stop_line)
             for first in range(0, p.out_width, RUN):
                 for channel in range(first_channel, stop_channel, LANES):
-                    held, old = load_weights(p, channel), load_kept(p, sources, first * across - p.left, channel)
+                    held, old = load_weights(p, channel), begin(load_kept(p, sources, first * across - p.left, channel))
                     for x in range(first, min(first + RUN, p.out_width)):
                         column = x * across - p.left + kept
                         if 0 <= column <= p.width - (width - kept):
@@ -100,6 +115,10 @@ def direct(spec: Direct) -> Callable[..., None]:
                         old = convolve(p, old, new, held, targets, x, channel)
 
     return kernel
+
+
+def _word(values: Sequence[Value], first_byte: int) -> Value:
+    return reduce(operator.or_, (value << 8 * byte for byte, value in enumerate(values, first_byte)))
 
 
 def _bring_home(shares: list[Value]) -> Value:

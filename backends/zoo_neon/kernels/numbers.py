@@ -142,8 +142,11 @@ class Multiplier:
             return load_wide([address] * LANES, self.dtype)
         if self.instruction == "vpmaddwd":
             return load(address, I16).splat(LANES).view(I8, 2 * LANES).convert("zext", I16).view(I32, LANES)
-        word = load(address, I32).splat(LANES)
-        return word ^ -0x7F7F7F80 if self.instruction == "sdot" else word  # less 128 each, which the bias makes good
+        return self.shifted(load(address, I32).splat(LANES))
+
+    def shifted(self, word: Value) -> Value:
+        """sdot takes signed bytes, so each is less 128, which the bias makes good."""
+        return word ^ -0x7F7F7F80 if self.instruction == "sdot" else word
 
     def weights(self, address: Value) -> Value:
         if self.instruction == "fma":

@@ -18,9 +18,11 @@ from zoo_neon.kernels.contracts import (
     GatherArguments,
     Rowwise,
     RowwiseArguments,
+    product_for,
 )
 from zoo_neon.kernels.cpu import LANES, VECTORS
 from zoo_neon.layers.base import BandedLayer, Context, Ending, Layer, Places, split, wide_values
+from zoo_neon.layers.product import input_shift
 from zoo_neon.layers.windows import Windows
 from zoo_neon.memory import round_up
 from zoo_neon.schedule import Call, Stage, Task
@@ -72,26 +74,31 @@ class DirectConvolution(Channelwise):
         op, weights = self.node.op, wide_values(self.node.inputs[1])
         assert isinstance(op, ops.Conv)
         channels, size, height, width = weights.shape
-        self.ending, self.windows, self.padding = (
-            Ending(group, self.heap, weights),
-            Windows.of_conv(self.node),
-            op.padding,
-        )
+        signed_bytes = product_for(self.x.dtype).depth == 4 and (weights.astype(np.int8) == weights).all()
+        dots = bool(signed_bytes and 1 < width < 4)
+        self.ending = Ending(group, self.heap, weights, input_shift(self.x.dtype) * dots)
+        self.windows, self.padding = Windows.of_conv(self.node), op.padding
         self.method = "optimized3x3" if weights.shape[1:] == (1, 3, 3) else "direct"
+        if dots:
+            words = np.pad(weights.astype(np.int8, order="C"), ((0, 0), (0, 0), (0, 0), (0, 4 - width)))
+            weights = words.view(np.int32)
+        taps = math.prod(weights.shape[2:])
 
         def registers(lines: int) -> int:
-            return ((lines - 1) * op.stride[0] + height) * max(width - op.stride[1], 1) + 2 + lines * size
+            return ((lines - 1) * op.stride[0] + height) * max(taps // height - op.stride[1], 1) + 2 + lines * size
 
-        holds_weights = size == 1 and registers(3) + height * width <= VECTORS.registers
-        free = VECTORS.registers - 1 - holds_weights * height * width
+        holds_weights = size == 1 and registers(3) + taps <= VECTORS.registers
+        free = VECTORS.registers - 1 - holds_weights * taps
         self.line_unit = max(lines for lines in range(1, MOST_LINES + 1) if lines == 1 or registers(lines) <= free)
         self.detail = f"{self.line_unit}x{LANES}"
         finish = self.ending.finish(channels, LANES)
-        self.kernel = Direct(self.x.dtype, finish, (height, width), op.stride, size, self.line_unit, holds_weights)
+        self.kernel = Direct(
+            self.x.dtype, finish, (height, width), op.stride, size, self.line_unit, holds_weights, dots
+        )
 
-        padded = np.pad(weights.reshape(channels, size, -1), ((0, -channels % LANES), (0, 0), (0, 0)))
+        padded = np.pad(weights.reshape(channels, size, taps), ((0, -channels % LANES), (0, 0), (0, 0)))
         lane = np.arange(len(padded))[:, None]
-        diagonals = padded[lane ^ np.arange(size), lane % size].reshape(-1, LANES, size, height * width)
+        diagonals = padded[lane ^ np.arange(size), lane % size].reshape(-1, LANES, size, taps)
         self.weights = self.heap.keep(diagonals.transpose(0, 3, 2, 1))
         self.weight_bytes, self.cycles = padded.nbytes, self.node.multiplies / LANES * 0.7
         self._padding_lines: dict[int, int] = {}

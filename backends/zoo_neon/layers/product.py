@@ -87,6 +87,8 @@ class Panels:
     def _skipping_shape(self) -> tuple[int, int] | None:
         """The vectors in a panel and the panels to read together, if zeros can be skipped with profit."""
         whole_words = self.inputs % self.product.depth == 0 and not input_shift(self.dtype)
+        if self.product.depth == 4 and self.outputs < 1024:  # four bytes are too seldom all zero to repay the count
+            return None
         if not (whole_words and self.groups == self.slides == 1 and not self.offset and self.words >= SKIP_WORDS // 2):
             return None
         panels, widest = -(-self.outputs // (self.vectors * LANES)), len(VECTORS.tile_rows)
