@@ -63,7 +63,8 @@ def kernels(dtype: DType) -> Iterator[tuple[str, str, Spec]]:
     if product_for(dtype).instruction != "sdot":
         yield "skipping", "", Skipping(dtype, finish, len(tiles.tile_rows), SKIP_VECTORS // len(tiles.tile_rows))
     lines, holds_weights = (4, True) if tiles.registers == 32 else (2, False)
-    yield "depthwise", f"{lines}x{cpu.LANES}", Direct(dtype, finish, (3, 3), (1, 1), 1, lines, holds_weights)
+    dots = product_for(dtype).depth == 4
+    yield "depthwise", f"{lines}x{cpu.LANES}", Direct(dtype, finish, (3, 3), (1, 1), 1, lines, holds_weights, dots)
 
 
 def multiply_loop(assembly: str) -> Loop:
