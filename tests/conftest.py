@@ -1,12 +1,14 @@
 import os
 import shutil
 import subprocess
+from functools import cache
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
-from zoo import plugins
+import zoo
+from zoo import graph, plugins
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
@@ -17,6 +19,21 @@ settings.load_profile("seeded")
 def unavailable(reason):
     """Skips the test, except in CI, where everything must run."""
     (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+@cache
+def _opencl_problem():
+    x = graph.input([1])
+    try:
+        zoo.load(graph.Graph(x, graph.relu(x)), target="opencl").close()
+    except zoo.Error as error:
+        return str(error)
+    return None
+
+
+def pytest_runtest_setup(item):
+    if "opencl" in item.nodeid and (problem := _opencl_problem()):
+        unavailable(f"needs a working OpenCL device: {problem}")
 
 
 @pytest.fixture(scope="session")

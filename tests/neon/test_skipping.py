@@ -10,7 +10,7 @@ from tests.neon.checks import assert_same_bits
 from zoo import graph
 from zoo.graph import DType, Graph, Quantization, constant, ops
 
-SHAPE, OUTPUTS = (15, 14, 132), 250
+SHAPE, OUTPUTS = (15, 14, 132), 1030
 WEIGHTS = np.random.default_rng(0).uniform(-1, 1, (OUTPUTS, SHAPE[2], 3, 3))
 BIAS = np.linspace(-50, 50, OUTPUTS)
 

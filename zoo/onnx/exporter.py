@@ -71,7 +71,7 @@ def _exportable(graph: Graph) -> Graph:
         )
     graph = simplify(graph)
     if other := next((x for x in (*graph.inputs, *graph.nodes) if x.dtype != DType.F32), None):
-        raise Error(f"Only f32 graphs can be exported, and layer {other.name!r} is {other.dtype}. Load it as f32.")
+        raise Error(f"Only f32 graphs can be exported, and layer {other.name!r} is {other.dtype}. Use a float model.")
     weights = sum(x.type.nbytes for node in graph.nodes for x in node.inputs if not x.batched)
     limits.enforce("The ONNX file", weights, onnx.checker.MAXIMUM_PROTOBUF, "bytes of weights")
     return graph
