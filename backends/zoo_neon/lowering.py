@@ -3,9 +3,11 @@
 from zoo.backend import Group, fuse
 from zoo.graph import Graph, ops
 from zoo_neon.layers.base import Context, Layer
-from zoo_neon.layers.channelwise import AlongRows, DirectConvolution, Gathering
 from zoo_neon.layers.convolution import Convolution, Deconvolution
+from zoo_neon.layers.direct import DirectConvolution
 from zoo_neon.layers.elementwise import Arithmetic, Movement
+from zoo_neon.layers.gathering import Gathering
+from zoo_neon.layers.rows import AlongRows
 from zoo_neon.layers.winograd import Winograd, choose_tile
 
 

@@ -12,9 +12,9 @@ from zoo_neon.memory import Place, round_up
 from zoo_neon.placement import roomy_pitch
 from zoo_neon.schedule import Stage, Task
 
-STRIP_BYTES = VECTORS.cache_bytes // 2
-WEIGHT_BYTES = VECTORS.cache_bytes * 5 // 4
-LONGEST = 4
+STRIP_BYTES = VECTORS.cache_bytes // 2  # of the maps between a strip's layers
+WEIGHT_BYTES = VECTORS.cache_bytes * 5 // 4  # the most for a chain, since every strip reads them all
+LONGEST = 4  # layers in a chain
 CYCLES_PER_BYTE = 0.1  # to write a map out to the shared cache and read it back
 
 

@@ -1,0 +1,1 @@
+"""From a bound graph to a program: passes over graphs, claiming, and the helpers that backends share."""

@@ -8,7 +8,8 @@ from zoo.backend import Group
 from zoo.graph import Tensor, ops
 from zoo_neon.kernels.contracts import Reads
 from zoo_neon.kernels.cpu import LANES, VECTORS
-from zoo_neon.layers.base import BandedLayer, Context, Ending, Layer, Places, pixels_of, wide_values
+from zoo_neon.layers.base import BandedLayer, Context, Layer, Places, pixels_of, wide_values
+from zoo_neon.layers.ending import Ending
 from zoo_neon.layers.product import Multiplication, Panels, input_shift
 from zoo_neon.layers.windows import Reader, Tiles, Windows
 from zoo_neon.schedule import Stage, Task

@@ -11,7 +11,8 @@ from zoo.backend import Group
 from zoo.graph import DType, Shape, Tensor, encode, ops
 from zoo_neon.kernels.contracts import Elementwise, ElementwiseArguments, Pointer, Spacing, Strided
 from zoo_neon.kernels.cpu import LANES
-from zoo_neon.layers.base import Context, Ending, Places, split
+from zoo_neon.layers.base import Context, Places, split
+from zoo_neon.layers.ending import Ending
 from zoo_neon.memory import Place
 from zoo_neon.schedule import Call, Stage
 

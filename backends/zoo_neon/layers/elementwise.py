@@ -2,8 +2,9 @@
 
 from zoo.backend import Group
 from zoo.graph import ops
-from zoo_neon.layers.base import Context, Ending, Layer, Places
+from zoo_neon.layers.base import Context, Layer, Places
 from zoo_neon.layers.copies import Copier, View, elementwise, side_by_side
+from zoo_neon.layers.ending import Ending
 from zoo_neon.memory import Place
 from zoo_neon.schedule import Stage
 

@@ -1,4 +1,4 @@
-"""Packed weights and the calls that multiply by them: the heart of convolution, deconvolution and Winograd."""
+"""Packed weights and the calls that multiply by them."""
 
 import math
 from collections.abc import Sequence
@@ -111,11 +111,11 @@ class Multiplication:
             finish,
             pixels,
             panels.vectors,
-            odd,
-            bool(panels.offset),
-            bool(targets),
-            reads,
-            panels.groups > 1 and bool(reads),
+            odd=odd,
+            row_sums=bool(panels.offset),
+            scatters=bool(targets),
+            reads=reads,
+            grouped=panels.groups > 1 and bool(reads),
         )
         self.skipping = Skipping(panels.dtype, finish, panels.vectors, panels.span)
         self.census = Census(panels.product.depth * panels.dtype.storage.itemsize)

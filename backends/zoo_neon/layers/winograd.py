@@ -22,8 +22,9 @@ from zoo_neon.kernels.contracts import (
     product_for,
 )
 from zoo_neon.kernels.cpu import LANES, VECTORS
-from zoo_neon.layers.base import Context, Ending, Layer, Places, pixels_of, split, wide_values
+from zoo_neon.layers.base import Context, Layer, Places, pixels_of, split, wide_values
 from zoo_neon.layers.convolution import may_be_sparse
+from zoo_neon.layers.ending import Ending
 from zoo_neon.layers.product import tile_rows, tile_vectors
 from zoo_neon.layers.windows import Reader, Windows
 from zoo_neon.memory import Buffer, round_up
@@ -43,6 +44,7 @@ STREAMING_TILES = 50  # that share one pass over weights too large to stay in ca
 # The cost model's units are multiply-adds.
 _TRANSFORM_COST = 60  # for each value that goes in or comes out
 _WEIGHT_COST = 12  # for each weight that is fetched from memory
+_SKIPPING_COST = 0.55  # for each of a direct convolution's, where it can skip zeros
 
 
 def choose_tile(node: Tensor, fast_math: bool) -> int | None:
@@ -61,7 +63,8 @@ def choose_tile(node: Tensor, fast_math: bool) -> int | None:
 
     allowed = (tile for tile in POINTS if fast_math or tile <= LARGEST_ACCURATE_TILE)
     best = min((tile for tile in allowed if (tile + 2) ** 2 * 4 * inputs * outputs <= MOST_BYTES), key=cost, default=2)
-    direct = weights.type.size * (pixels_of(node) * (0.55 if may_be_sparse(x) and outputs >= 128 else 1) + _WEIGHT_COST)
+    share = _SKIPPING_COST if may_be_sparse(x) and outputs >= 128 else 1
+    direct = weights.type.size * (pixels_of(node) * share + _WEIGHT_COST)
     return best if node.method_hint or cost(best) < direct / product_for(x.dtype).depth else None
 
 
@@ -134,8 +137,10 @@ class Winograd(Layer):
         room = VECTORS.cache_bytes * 3 // 5 - self.packed.nbytes
         fitting = room // (4 * self.positions * (self.inputs + self.block))
         count = -(-len(tiles) // (fitting if fitting >= 2 * rows else STREAMING_TILES))
-        if count >= threads or len(self.packed) < threads:
-            count = round_up(count, threads // math.gcd(threads, 1 if count >= threads else len(self.packed)))
+        if count >= threads:
+            count = round_up(count, threads)
+        elif len(self.packed) < threads:  # too few blocks to go round
+            count = round_up(count, threads // math.gcd(threads, len(self.packed)))
         columns = split(range(len(self.packed)), -(-tasks // count))
         parts = split(tiles, count, rows)
         return [[task for part in parts for task in self._tasks(places, part, columns)]]
