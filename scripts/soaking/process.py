@@ -46,6 +46,7 @@ def loads(trial: Trial) -> Iterator[Figure]:
             if close:
                 model.close()
             del model
+        time.sleep(0.2)  # the system lists a thread for a moment after it has been joined
         return megabytes(), len(os.listdir("/proc/self/task"))  # noqa: PTH208 - only counted
 
     memory, thread_count = after(10, close=True)
