@@ -34,14 +34,14 @@ class Region(Executable):
 
     def run(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
         schedule, boundaries, arrays = self._attached(inputs)
-        self._pool.run(schedule.job, self.threads, range(boundaries[-1]))
+        self._pool.run(schedule.job, schedule.threads, range(boundaries[-1]))
         return arrays[len(inputs) :]
 
     def time_steps(self, inputs: Sequence[np.ndarray]) -> list[float]:
         schedule, boundaries, _arrays = self._attached(inputs)
         clock = [time.perf_counter()]
         for first, stop in pairwise(boundaries):
-            self._pool.run(schedule.job, self.threads, range(first, stop))
+            self._pool.run(schedule.job, schedule.threads, range(first, stop))
             clock.append(time.perf_counter())
         return np.diff(clock).tolist()
 

@@ -30,6 +30,7 @@ class Schedule:
     """The buffers in `ends` are the caller's: `attach` an array to each before every run."""
 
     def __init__(self, stages: Sequence[Stage], threads: int, ends: Sequence[Buffer]) -> None:
+        self.threads = threads = min(threads, max(map(len, stages), default=1))  # more would only be woken to wait
         tasks = list(chain(*stages))
         calls = list(chain(*tasks))
         distinct = {id(call.arguments): call.arguments for call in calls}  # many calls share theirs

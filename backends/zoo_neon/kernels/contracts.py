@@ -163,10 +163,12 @@ class Direct(Spec):
     finish: Finish
     size: tuple[int, ...]
     stride: tuple[int, ...]
-    group: int
+    group: int  # in words
     lines: int
     holds_weights: bool
     dots: bool  # each line of the window is one word of bytes, which takes a single dot product
+    depth: int = 1  # channels in a word
+    chains: int = 1  # partial sums for each pixel, since one long sum would wait on itself
 
 
 class DirectArguments(NamedTuple):

@@ -1,8 +1,8 @@
 """Depthwise convolution, and groups narrower than a vector, with every lane busy.
 
 A window of a few lines slides along the map in registers, so that each step loads only its new columns. In a group, sum
-d of a lane holds that input channel's share of output channel `lane ^ d`. So the taps need no shuffles, and a few at
-the end bring each share home.
+d of a lane holds the share that the lane's word of inputs has in output channel `lane ^ d * depth`. So the taps need no
+shuffles, and a few at the end bring each share home.
 """
 
 import operator
@@ -16,7 +16,7 @@ from zoo_neon.kernels.cpu import LANES
 from zoo_neon.kernels.finish import Finisher
 from zoo_neon.kernels.numbers import Multiplier, load_wide, multiply_add, sums_of
 from zoo_neon.kernels.simd import load, where
-from zoo_neon.kernels.staging import Value, unrolled
+from zoo_neon.kernels.staging import I32, Value, unrolled
 
 Columns = list[list[Value]]
 
@@ -26,12 +26,19 @@ RUN = 16  # pixels that one vector of channels slides over before the next, whic
 def direct(spec: Direct) -> Callable[..., None]:
     (height, width), (down, across) = spec.size, spec.stride
     lines, group, sums, size = spec.lines, spec.group, sums_of(spec.dtype), spec.dtype.storage.itemsize
-    taps = height if spec.dots else height * width
+    taps, depth = height if spec.dots else height * width, spec.depth
+    chains = spec.chains
     kept, lines_read = max(width - across, 0), (lines - 1) * down + height
 
     def multiply(total: Value, x: Value, w: Value) -> Value:
         multiplier = Multiplier(spec.dtype)
-        return multiplier.add(total, multiplier.shifted(x), w) if spec.dots else multiply_add(total, x, w)
+        return multiplier.add(total, multiplier.shifted(x), w) if spec.dots or depth > 1 else multiply_add(total, x, w)
+
+    def load_inputs(address: Value) -> Value:
+        """Each lane has its own channel, or the word that holds it."""
+        if depth == 1:
+            return load_wide(address, spec.dtype)
+        return load(address, I32, LANES // depth).shuffle([lane // depth for lane in range(LANES)])
 
     @unrolled
     def find(p: DirectArguments, line: Value, stop: Value) -> tuple[list[Value], list[Value]]:
@@ -58,7 +65,7 @@ def direct(spec: Direct) -> Callable[..., None]:
         def load_columns(p: DirectArguments, sources: list[Value], first: Value, channel: Value) -> Columns:
             xs = [first + index for index in range(count)]
             starts = [[where((x >= 0) & (x < p.width), line + x * p.pitch, p.padding) for line in sources] for x in xs]
-            return [[load_wide(start + channel * size, spec.dtype) for start in column] for column in starts]
+            return [[load_inputs(start + channel * size) for start in column] for column in starts]
 
         return load_columns
 
@@ -74,7 +81,7 @@ def direct(spec: Direct) -> Callable[..., None]:
         offsets = [(first + index) * p.pitch + channel * size for index in range(width - kept)]
         for line, offset in product(sources, offsets):
             simd.prefetch(line + offset + simd.LINE)  # the CPU does not foresee the next pass over these pixels
-        return [[load_wide(line + offset, spec.dtype) for line in sources] for offset in offsets]
+        return [[load_inputs(line + offset) for line in sources] for offset in offsets]
 
     @unrolled
     def convolve(
@@ -90,13 +97,16 @@ def direct(spec: Direct) -> Callable[..., None]:
         if spec.dots:
             words = [_word(line, kept) for line in zip(*new, strict=True)]
             window = [[word | last >> 8 * across for word, last in zip(words, *old, strict=True)] if kept else words]
-        totals = [[bias] + [bias.like(0)] * (group - 1) for _ in range(lines)]
+        totals = [[bias] + [bias.like(0)] * (group * chains - 1) for _ in range(lines)]
         for index in range(taps * group):
-            (y, column), diagonal = divmod(index // group, len(window)), index % group
+            (y, column), diagonal = divmod(index // group, len(window)), index % (group * chains)
             w = weights[index] if weights else weight(p, channel, index)
             for line, shares in enumerate(totals):
                 shares[diagonal] = multiply(shares[diagonal], window[column][line * down + y], w)
-        results, pixels = [[_bring_home(shares)] for shares in totals], [first + x for first in targets]
+        results, pixels = (
+            [[sum(s[1:], s[0]) if chains > 1 else _bring_home(s, depth)] for s in totals],
+            [first + x for first in targets],
+        )
         Finisher(spec.finish, p.finish).tile(results, pixels, channel, p.channels - channel)
         return window[len(window) - len(old) :]
 
@@ -121,8 +131,8 @@ def _word(values: Sequence[Value], first_byte: int) -> Value:
     return reduce(operator.or_, (value << 8 * byte for byte, value in enumerate(values, first_byte)))
 
 
-def _bring_home(shares: list[Value]) -> Value:
+def _bring_home(shares: list[Value], depth: int) -> Value:
     while half := len(shares) // 2:
-        swapped = [lane ^ half for lane in range(LANES)]
+        swapped = [lane ^ half * depth for lane in range(LANES)]
         shares = [near + far.shuffle(swapped) for near, far in zip(shares[:half], shares[half:], strict=True)]
     return shares[0]

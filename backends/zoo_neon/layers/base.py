@@ -31,7 +31,7 @@ class Context:
 
     def run_now(self, stage: Stage) -> None:
         schedule = Schedule([stage], self.threads, ends=())
-        self.pool.run(schedule.job, self.threads, range(1))
+        self.pool.run(schedule.job, schedule.threads, range(1))
 
     def tasks_for(self, cycles: float) -> int:
         """Several for each thread, so that quick cores can take work from slow ones, but none too small to pay."""
