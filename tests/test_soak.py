@@ -21,7 +21,11 @@ def test_in_one_process():
 
 
 def test_damaged_files():
-    soak("weights", "kernels", "tuner")
+    soak("weights", "kernels")
+
+
+def test_damaged_opencl_tuner_files():
+    soak("tuner")
 
 
 def test_folder_jobs():

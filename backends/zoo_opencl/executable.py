@@ -44,7 +44,8 @@ class Region(Executable):
         with device.in_use():
             self._pool = MemoryPool(ImmediateAllocator(device.queue))
             tasks, operands = lower(region, device)
-            chosen = [tuner.choose_method(task, methods(task)) for task in tuner.progress(tasks, "methods")]
+            with tuner.progress(tasks, "methods") as each_task:
+                chosen = [tuner.choose_method(task, methods(task)) for task in each_task]
             self._stages = [method.stages() for method in chosen]
             joined = join_separable(region, tasks, self._stages)
             self.steps = [
@@ -146,8 +147,8 @@ class Region(Executable):
 
         locate = partial(self._locate, batch)
         working = [(step, stage) for step, stages in enumerate(self._stages) for stage in stages if any(stage(batch))]
-        stages = self._tuner.progress([stage for _, stage in working], f"batch {batch}")
-        commands = [bind_first(self._device, self._tuner.rank(stage, batch), locate) for stage in stages]
+        with self._tuner.progress([stage for _, stage in working], f"batch {batch}") as stages:
+            commands = [bind_first(self._device, self._tuner.rank(stage, batch), locate) for stage in stages]
         ports = [
             (command.kernel, argument, self._ports[place])
             for command in commands

@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import chain, islice
 from pathlib import Path
 from typing import TypeVar
@@ -42,13 +43,14 @@ class Tuner:
             advice = "enable_tuner=True (--enable-tuner) makes it."
             warnings.warn(f"There is no tuner file {str(self.file.path)!r}. {advice}", Notice, stacklevel=2)
 
-    def progress(self, items: Sequence[Item], what: str) -> Iterator[Item]:
-        """Yields `items` under a progress bar while tuning, and then saves, even if it was interrupted."""
+    @contextmanager
+    def progress(self, items: Sequence[Item], what: str) -> Iterator[Iterable[Item]]:
+        """Gives `items` under a progress bar while tuning, and then saves, even if it was interrupted."""
         if not self.enabled:
-            yield from items
+            yield items
             return
         try:
-            yield from progress_bar(items, f"Tuning {what}", unit="layer", leave=False, disable=None)
+            yield progress_bar(items, f"Tuning {what}", unit="layer", leave=False, disable=None)
         finally:
             self.file.save()
 

@@ -128,3 +128,13 @@ def test_bad_settings(tmp_path):
     (tmp_path / "file").touch()
     with pytest.warns(zoo.Notice, match="cannot be read"), pytest.raises(zoo.Error, match="Cannot write"):
         tune(tmp_path / "file" / "tuned.json")
+
+
+def test_an_interrupted_tuning_saves_before_the_exception_leaves(monkeypatch, tmp_path):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("zoo_opencl.tuner.Tuner.choose_method", interrupt)
+    with pytest.raises(KeyboardInterrupt) as held:  # an uncaught one keeps its frames alive in the same way
+        tune(tmp_path / "tuned.json")
+    assert held.tb and (tmp_path / "tuned.json").exists()
