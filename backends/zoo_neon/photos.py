@@ -8,6 +8,7 @@ import numpy as np
 from zoo.backend import FRACTION_BITS, Resampler, Taps
 from zoo_neon import native
 from zoo_neon.kernels.contracts import SLACK, Filter, Resample, ResampleArguments
+from zoo_neon.schedule import flatten
 
 SPEC = Resample(FRACTION_BITS, rows_at_once=4)
 
@@ -45,5 +46,5 @@ def _resample(
         out.ctypes.data,
         out.strides[0],
     )
-    arguments = np.array([*across, *down, *fields[2:]], np.int64)
+    arguments = np.fromiter(flatten(fields), np.int64)
     kernel(arguments.ctypes.data, 0)

@@ -34,7 +34,7 @@ class Schedule:
         tasks = list(chain(*stages))
         calls = list(chain(*tasks))
         distinct = {id(call.arguments): call.arguments for call in calls}  # many calls share theirs
-        flat = {key: list(_flatten(arguments)) for key, arguments in distinct.items()}
+        flat = {key: list(flatten(arguments)) for key, arguments in distinct.items()}
         fields = list(chain(*flat.values()))
         buffers = {key: {x.buffer: None for x in some if isinstance(x, Address)} for key, some in flat.items()}
         mentions: dict[Buffer, list[int]] = {end: [] for end in ends}
@@ -104,9 +104,10 @@ def _plan_by_size(uses: Sequence[Sequence[Buffer]]) -> Arena[Buffer]:
     return Arena(offsets, total)
 
 
-def _flatten(arguments: tuple[Any, ...]) -> Iterator[Any]:
+def flatten(arguments: tuple[Any, ...]) -> Iterator[Any]:
+    """Nested arguments in the order that a kernel reads them."""
     for argument in arguments:
         if isinstance(argument, tuple):
-            yield from _flatten(argument)
+            yield from flatten(argument)
         else:
             yield argument
