@@ -21,8 +21,8 @@ import onnx
 import zoo
 from benchmarking.contestants import channels_first
 from measure_ranges import split_photos
+from zoo.cli.tools import coco
 from zoo.onnx import export
-from zoo.tools import coco
 
 CLASSIFIERS = ("resnext50", "resnet50", "mobilenet_v2")
 DETECTOR = "yolo_fastest"

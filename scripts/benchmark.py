@@ -28,7 +28,7 @@ from benchmarking.contestants import CONTESTANTS
 from benchmarking.operators import OPERATORS
 from benchmarking.preparing import Preparation
 from benchmarking.race import race
-from zoo.environment import home
+from zoo.host.environment import home
 
 PEERS = [name for name in CONTESTANTS if name != "zoo"]
 ALL_SUITES = {

@@ -6,8 +6,8 @@ from pathlib import Path
 import click
 
 import zoo
+from zoo.catalogue import store
 from zoo.resolving import find_model
-from zoo.weights import store
 
 
 @click.command(help=__doc__)

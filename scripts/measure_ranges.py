@@ -10,11 +10,12 @@ import click
 import numpy as np
 
 import zoo
-from zoo.compiler.calibration import calibrate
-from zoo.compiler.scales import Range
+from zoo.catalogue import plugins
+from zoo.quantization.calibration import calibrate
+from zoo.quantization.folder import FORMAT
+from zoo.quantization.scales import Range
 from zoo.resolving import find_model
 from zoo.vision import find_photos
-from zoo.weights.quantized import FORMAT
 
 
 def split_photos(folder: Path) -> tuple[list[str], list[str]]:
@@ -41,7 +42,7 @@ def main(folder: Path, names: tuple[str, ...], target: str) -> None:
             continue
         with zoo.load(spec.name, target) as model:
             samples = ([model.preprocess(photo)[None]] for photo in photos)
-            ranges = calibrate(model.graph, samples, [target], model.program.settings)
+            ranges = calibrate(model.graph, samples, [target], plugins.backends(model.program.settings))
         lines = ",\n".join(f" {json.dumps(key)}: {json.dumps(shortened(found))}" for key, found in ranges.items())
         spec.ranges.write_text(f'{{"format": {FORMAT}, "photos": {len(photos)}, "ranges": {{\n{lines}\n}}}}\n')
         click.echo(f"{spec.name}: {len(ranges)} ranges from {len(photos)} photos")

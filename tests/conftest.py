@@ -8,7 +8,8 @@ import pytest
 from hypothesis import settings
 
 import zoo
-from zoo import graph, plugins
+from zoo import graph
+from zoo.catalogue import plugins
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 

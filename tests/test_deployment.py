@@ -12,8 +12,8 @@ import pytest
 
 import zoo
 from tests.conftest import unavailable
+from zoo.catalogue import store
 from zoo.resolving import find_model
-from zoo.weights import store
 
 ROOT = Path(__file__).parents[1]
 RUN = [sys.executable, "-m", "zoo", "run", "mobilenet_v2", ROOT / "examples" / "cat.jpg", "--json"]

@@ -11,10 +11,10 @@ from pathlib import Path
 import pytest
 
 import zoo
-from scripts.loopback import Server
 from tests.conftest import unavailable
+from tests.loopback import Server
+from zoo.catalogue import store
 from zoo.resolving import find_model
-from zoo.weights import store
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

@@ -1,4 +1,4 @@
-"""A model inside someone else's threads and processes. What needs a clock or a long run is in scripts/soak.py."""
+"""A model inside someone else's threads and processes. What needs a clock or a long run is in tests/soak."""
 
 import multiprocessing
 import operator

@@ -7,6 +7,7 @@ import zoo
 from tests import tiny
 from zoo import graph as g
 from zoo.backend import Settings
+from zoo.catalogue import plugins
 from zoo.compiler.program import Program
 
 
@@ -20,7 +21,7 @@ def noise(*shape):
 
 
 def as_imported(graph, **network):
-    program = Program(graph, ["reference"], Settings())
+    program = Program(graph, ["reference"], plugins.backends(Settings()))
     return zoo.Model(program, zoo.Network(graph, **network), layout="nhwc", reload=None)
 
 

@@ -19,14 +19,14 @@ from tests import tiny
 from tests.conftest import unavailable
 from tests.mutation import mutations
 from zoo import graph as g
+from zoo.catalogue import store
 from zoo.cli import main
-from zoo.compiler.precision import convert
 from zoo.loading import prepare
 from zoo.onnx import export
+from zoo.quantization.conversion import convert
+from zoo.quantization.folder import read_ranges
 from zoo.resolving import find_model, resolve
 from zoo.vision import find_photos
-from zoo.weights import store
-from zoo.weights.quantized import read_ranges
 from zoo.weights.seeded import random_weights
 
 OPTIONS = {"target": "reference", "recipe": replace(tiny.RECIPE, labels=tuple("abcdefghij"))}

@@ -1,10 +1,10 @@
 """Fast vision networks from Python. Start with `zoo.load`."""
 
+from zoo.catalogue.network import Importer, ModelSpec, Network, Published
+from zoo.catalogue.plugins import hookimpl, list_backends
 from zoo.errors import Error, Notice
 from zoo.loading import load
 from zoo.model import Model
-from zoo.network import Importer, ModelSpec, Network, Published
-from zoo.plugins import hookimpl, list_backends
 from zoo.quantizing import quantize
 from zoo.resolving import list_models
 from zoo.vision.recipe import Recipe

@@ -8,24 +8,24 @@ from functools import partial
 from numbers import Integral
 from typing import Any
 
-from zoo import plugins
-from zoo.arrays import Layout
-from zoo.compiler.calibration import calibrate
-from zoo.compiler.interface import Settings
-from zoo.compiler.precision import can_narrow, convert, number_type
+from zoo.backend.interface import Settings
+from zoo.catalogue import plugins
+from zoo.catalogue.network import Network
 from zoo.compiler.program import Program
-from zoo.compiler.scales import HOW_TO_CALIBRATE
 from zoo.compiler.simplify import simplify
-from zoo.cpus import usable_cores
 from zoo.errors import Error, Notice
 from zoo.graph import DType, Graph
+from zoo.host.cores import usable_cores
 from zoo.model import Model
-from zoo.network import Network
+from zoo.quantization.calibration import calibrate
+from zoo.quantization.conversion import can_narrow, convert, number_type
+from zoo.quantization.folder import checked_ranges, read_int8
+from zoo.quantization.samples import each_sample, graph_inputs
+from zoo.quantization.scales import HOW_TO_CALIBRATE
 from zoo.resolving import Labels, Source, Weights, model_path, resolve, weights_path
-from zoo.samples import each_sample, graph_inputs
+from zoo.signature import Layout
 from zoo.vision.recipe import Recipe
 from zoo.weights.binding import bind
-from zoo.weights.quantized import checked_ranges, read_int8
 
 
 def load(
@@ -65,9 +65,10 @@ def load(
     if isinstance(calibration, Mapping):
         calibration = checked_ranges(calibration, "calibration=")
     elif calibration is not None:  # from here on it is ranges, so that loading again needs no photos
-        calibration = calibrate(graph, graph_inputs(each_sample(calibration), network, layout), targets, settings)
+        samples = graph_inputs(each_sample(calibration), network.signature(layout), network.recipe)
+        calibration = calibrate(graph, samples, targets, plugins.backends(settings))
     stored = network.ranges() if network.ranges and number_type(dtype) == DType.U8 else None
-    program = Program(convert(graph, dtype, calibration or stored), targets, settings, strict)
+    program = Program(convert(graph, dtype, calibration or stored), targets, plugins.backends(settings), strict)
     # The model may be loaded again from another working folder.
     reload = partial(
         load,
@@ -88,7 +89,7 @@ def load(
 
 def prepare(network: Network) -> Graph:
     """The network's graph, with its weights as lazy constants and simplified. Fetches the weights if need be."""
-    return simplify(bind(network.graph, network.weights))
+    return simplify(bind(network.graph, network.weights), plugins.reference())
 
 
 def _check_ends(graph: Graph) -> None:

@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
 
-from zoo.arrays import Layout, Signature
+from zoo.catalogue.network import Network
 from zoo.compiler.plan import Plan
 from zoo.compiler.program import Program
 from zoo.errors import Error
 from zoo.graph import Graph, ops
-from zoo.network import Network
+from zoo.signature import Layout
 from zoo.vision.recipe import Recipe
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ class Model:
 
     def __init__(self, program: Program, network: Network, *, layout: Layout, reload: Callable[[], Model]) -> None:
         self.recipe = _without_second_softmax(network.recipe, network.graph)
-        self.signature = Signature(program.graph, network, layout, program.device_arrays)
+        self.signature = network.signature(layout, program.device_arrays)
         self.layout = self.signature.layout
         self._loaded: tuple[Program, Callable[[], Model]] | None = (program, reload)  # all that holds weights
         self._has_dummy = any(node.hints.dummy for node in network.graph.nodes)

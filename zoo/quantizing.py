@@ -10,21 +10,22 @@ from typing import Any
 
 import numpy as np
 
-from zoo.arrays import Layout
-from zoo.compiler.calibration import calibrate
-from zoo.compiler.precision import can_narrow, number_type
+from zoo.catalogue import plugins
+from zoo.catalogue.network import Network
 from zoo.errors import Error
 from zoo.graph import DType
+from zoo.host.files import file_hash
 from zoo.loading import load
 from zoo.model import Model
-from zoo.network import Network
+from zoo.quantization.calibration import calibrate
+from zoo.quantization.conversion import can_narrow, number_type
+from zoo.quantization.folder import describe_int8, quantized_arrays
+from zoo.quantization.samples import each_sample, graph_inputs
 from zoo.resolving import Source, Weights, model_path, resolve
-from zoo.samples import each_sample, graph_inputs
+from zoo.signature import Layout
 from zoo.vision.recipe import Recipe
 from zoo.weights.binding import read_mapping
 from zoo.weights.folder import write_folder
-from zoo.weights.quantized import describe_int8, quantized_arrays
-from zoo.weights.stored import file_hash
 
 HOLD_OUT = 5  # one sample in this many is kept for the check, if there are at least twice as many
 
@@ -81,8 +82,8 @@ def quantize(
         if not can_narrow(network.graph):
             raise Error("This model has no f32 weights to quantize. Load it as it is.")
         program = original.program
-        samples = graph_inputs(progress(seen), network, layout)
-        ranges = calibrate(program.graph, samples, list(program.plan.backends), program.settings)
+        samples = graph_inputs(progress(seen), original.signature, network.recipe)
+        ranges = calibrate(program.graph, samples, list(program.plan.backends), plugins.backends(program.settings))
         path, labels = model_path(model), network.recipe and network.recipe.labels
         record = describe_int8(ranges, labels=labels, model_sha256=path and file_hash(path, *network.data_files))
         try:
@@ -91,7 +92,9 @@ def quantize(
                 staged = Path(work) / "weights"
                 write_folder(staged, _arrays(network), int8=record)
                 with load(model, weights=staged, dtype="int8", layout=layout, **options) as quantized:
-                    figures = _compare(original, quantized, graph_inputs(progress(unseen or seen), network, layout))
+                    figures = _compare(
+                        original, quantized, graph_inputs(progress(unseen or seen), original.signature, network.recipe)
+                    )
                 if folder.exists():
                     folder.rmdir()
                 shutil.move(staged, folder)

@@ -10,19 +10,19 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from zoo import plugins
+from zoo.catalogue import plugins, store
+from zoo.catalogue.network import Importer, ModelSpec, Network
 from zoo.errors import Error
 from zoo.graph import Graph
-from zoo.network import Importer, ModelSpec, Network
+from zoo.host.files import file_hash, reading
+from zoo.quantization.folder import read_int8, read_quantized, read_ranges
 from zoo.vision.labels import read_labels
 from zoo.vision.recipe import Recipe
-from zoo.weights import store
 from zoo.weights.binding import read_mapping
 from zoo.weights.checkpoints import read_safetensors
 from zoo.weights.folder import read_folder
-from zoo.weights.quantized import read_int8, read_quantized, read_ranges
 from zoo.weights.seeded import random_weights
-from zoo.weights.stored import Misfit, Reader, count_values, file_hash, reading
+from zoo.weights.stored import Misfit, Reader, count_values
 
 Source = str | os.PathLike[str] | Graph
 Weights = str | os.PathLike[str] | Mapping[str, ArrayLike] | None

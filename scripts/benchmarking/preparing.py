@@ -18,13 +18,13 @@ from benchmarking import ncnn_writer
 from benchmarking.cases import OPERATOR, Case
 from benchmarking.contestants import CONTESTANTS, Job, channels_first, photo_to_input
 from benchmarking.operators import source
-from zoo.cpus import usable_cores
+from zoo.catalogue.store import is_installed
+from zoo.cli.tools.timing import noise
 from zoo.graph import DType, Graph, Tensor
+from zoo.host.cores import usable_cores
 from zoo.resolving import find_model, resolve
-from zoo.tools.timing import noise
 from zoo.weights.folder import write_folder
 from zoo.weights.seeded import random_weights
-from zoo.weights.store import is_installed
 
 CHECKOUT = Path(__file__).parents[2]
 TIMED_ITEMS, CALIBRATION_ITEMS = 32, 8
@@ -122,7 +122,7 @@ class Preparation:
         """Changes with whatever the kept files are made from."""
         graph = [(x.name, x.op.kind, x.type) for x in self.network.graph.tensors]
         digest = hashlib.sha256(repr([graph, self.weights, self.case.no_zeros, self.photos]).encode())
-        makers = ["onnx/exporter.py", "weights/seeded.py"]
+        makers = ["formats/onnx/exporter.py", "weights/seeded.py"]
         files = [*(Path(zoo.__file__).parent / name for name in makers), Path(__file__), Path(ncnn_writer.__file__)]
         for path in [*files, Path(self.case.model)] if self.case.suffix else files:
             digest.update(path.read_bytes())

@@ -17,7 +17,7 @@ from typing import Any, Self
 from benchmarking.cases import OPERATOR, Case
 from benchmarking.contestants import CONTESTANTS, Job
 from benchmarking.preparing import LeftOut, Preparation
-from zoo.environment import home
+from zoo.host.environment import home
 
 # The relative L2 error from `reference` in f32, above which a contestant's answer is wrong and its time does not count.
 ERROR_LIMITS = {"f32": 1e-3, "f16": 0.03, "bf16": 0.15, "int8": 0.5}

@@ -11,8 +11,8 @@ from pathlib import Path
 from benchmarking.cases import Case
 from benchmarking.contestants import CONTESTANTS
 from benchmarking.race import Result, Row
-from zoo.cpus import usable_cores
-from zoo.tools.doctor import processor
+from zoo.cli.tools.doctor import processor
+from zoo.host.cores import usable_cores
 
 AHEAD, BEHIND, INK = "#2a78b5", "#d1603d", "#333333"
 

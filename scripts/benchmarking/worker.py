@@ -35,7 +35,7 @@ class Worker:
 
     def warm_up(self) -> dict[str, object]:
         """Chooses the fastest way to run, and measures its error."""
-        from zoo.tools.timing import in_batches
+        from zoo.cli.tools.timing import in_batches
 
         inputs = self._read(self.job.inputs)
         if self.job.integers:
@@ -50,13 +50,13 @@ class Worker:
         return {"way": way, "error": trials[way][1]}
 
     def round(self, seconds: float) -> list[float]:
-        from zoo.tools.timing import time_calls
+        from zoo.cli.tools.timing import time_calls
 
         return time_calls(self.call, self.arguments, seconds)
 
     def _try(self, call: Call, batches: Sequence[Sequence[np.ndarray]]) -> tuple[float, float]:
         """Its time and its error."""
-        from zoo.tools.timing import time_calls
+        from zoo.cli.tools.timing import time_calls
 
         start = time.perf_counter()
         outputs = call(*batches[0])

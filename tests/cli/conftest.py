@@ -8,7 +8,7 @@ from click.testing import CliRunner
 import zoo
 from tests import tiny
 from zoo import graph as g
-from zoo import plugins
+from zoo.catalogue import plugins
 from zoo.cli import main
 
 BOXES = [[2, 2, 12, 12, 0.9, 1, 0], [4, 1, 15, 9, 0.6, 0, 1]]

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 import zoo
-from scripts.loopback import Server, publish
 from tests.conftest import unavailable
+from tests.loopback import Server, publish
 from zoo import graph as g
-from zoo import plugins
-from zoo.tools.drawing import render
+from zoo.catalogue import plugins
+from zoo.cli.tools.drawing import render
 
 
 @pytest.fixture(autouse=True)

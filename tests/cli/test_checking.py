@@ -7,9 +7,9 @@ import pytest
 
 import zoo
 from zoo import graph as g
-from zoo import plugins
 from zoo.backend import Step, fuse
-from zoo.tools.comparison import compare
+from zoo.catalogue import plugins
+from zoo.cli.tools.comparison import compare
 from zoo_reference import Reference
 from zoo_reference.interpreter import Interpreter
 

@@ -1,6 +1,8 @@
 import numpy as np
 
 from zoo import graph as g
+from zoo.catalogue import plugins
+from zoo.compiler import simplify as rules
 from zoo.weights.binding import bind
 from zoo.weights.seeded import random_weights
 from zoo_reference.interpreter import Interpreter
@@ -17,6 +19,10 @@ def bound(build):
 def results(graph, x=X):
     """With no pass of the compiler in between."""
     return Interpreter(graph).run([x])
+
+
+def simplify(graph):
+    return rules.simplify(graph, plugins.reference())
 
 
 def kinds(graph):

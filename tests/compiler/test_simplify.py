@@ -1,9 +1,8 @@
 import numpy as np
 import pytest
 
-from tests.compiler.helpers import X, bound, kinds, results
+from tests.compiler.helpers import X, bound, kinds, results, simplify
 from zoo import graph as g
-from zoo.compiler.simplify import simplify
 
 
 def conv(x):

@@ -6,10 +6,10 @@ from functools import partial
 import numpy as np
 import pytest
 from onnx import TensorProto, helper, numpy_helper
+from tests.onnx import oracle
 
 import zoo
-from tests.onnx import oracle
-from tests.onnx.oracle import noise
+from tests.formats.onnx.oracle import noise
 from zoo import graph as g
 
 X = noise(2, 6, 9, 8)  # NCHW, as ONNX has it

@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 
 import zoo
-from zoo import plugins
 from zoo.backend import Settings
+from zoo.catalogue import plugins
 from zoo.graph import Graph, ops
 from zoo.loading import prepare
-from zoo.models.catalogue import MODELS
+from zoo.models.tags import MODELS
 from zoo.resolving import find_model, resolve
 from zoo.weights.stored import count_values
 

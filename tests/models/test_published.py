@@ -7,8 +7,8 @@ import pytest
 
 import zoo
 from tests.conftest import unavailable
+from zoo.catalogue import store
 from zoo.resolving import find_model
-from zoo.weights import store
 
 
 @pytest.mark.parametrize(("target", "every"), [("neon", 1), ("opencl", 50), ("reference", 50)])

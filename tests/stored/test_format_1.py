@@ -13,9 +13,9 @@ import pytest
 
 import zoo
 from zoo import graph as g
-from zoo.compiler.precision import narrow_nodes
-from zoo.compiler.scales import range_keys
 from zoo.loading import prepare
+from zoo.quantization.conversion import narrow_nodes
+from zoo.quantization.scales import range_keys
 from zoo.resolving import resolve
 
 HERE = Path(__file__).with_name("format-1")

@@ -3,8 +3,8 @@ import os
 import pytest
 
 import zoo
-from scripts.loopback import Server, publish
-from zoo import plugins
+from tests.loopback import Server, publish
+from zoo.catalogue import plugins
 from zoo.weights import download
 
 

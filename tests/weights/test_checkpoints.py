@@ -5,7 +5,7 @@ import pytest
 from safetensors.numpy import save_file
 
 import zoo
-from scripts.loopback import tiny_graph, tiny_weights
+from tests.loopback import tiny_graph, tiny_weights
 from zoo.models import timm_names
 from zoo.resolving import resolve
 

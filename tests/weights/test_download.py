@@ -10,7 +10,7 @@ import pytest
 import trustme
 
 import zoo
-from scripts.loopback import Handler, Server
+from tests.loopback import Handler, Server
 from zoo.weights import download
 
 BODY = bytes(range(250)) * 4

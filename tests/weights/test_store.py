@@ -18,10 +18,10 @@ from click.testing import CliRunner
 
 import zoo
 from scripts import download_weights
-from scripts.loopback import Server, tiny_graph, tiny_weights
+from tests.loopback import Server, tiny_graph, tiny_weights
+from zoo.catalogue import store
 from zoo.models import timm_names
 from zoo.resolving import find_model
-from zoo.weights import store
 from zoo.weights.folder import write_folder
 from zoo.weights.seeded import random_weights
 
@@ -200,8 +200,8 @@ def test_two_processes_share_one_transfer(spec, server):
 
 
 def test_the_downloader_survives_being_killed():
-    script = Path(download_weights.__file__).with_name("soak_download.py")
-    soak = subprocess.run([sys.executable, script, "--kills=6"], capture_output=True, text=True, timeout=300)
+    command = [sys.executable, "-m", "tests.soak.killing", "--kills=6"]
+    soak = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True, timeout=300)
     assert "All 6 kills were recovered from" in soak.stdout, soak.stderr
 
 

@@ -5,11 +5,10 @@ from pathlib import Path
 import click
 
 import zoo
-from zoo import plugins
+from zoo.catalogue import plugins, store
 from zoo.cli.options import GRAPH, PATH, TARGET, Request, json_option, takes_model
 from zoo.cli.output import say, say_json, say_layers, say_table, write_file
 from zoo.resolving import find_model
-from zoo.weights import store
 
 
 @click.command("list")
@@ -43,12 +42,12 @@ def _entry(name: str) -> dict[str, str]:
 @json_option
 def info(request: Request, draw: Path | None, as_json: bool) -> None:
     """Show MODEL's layers, size, source and licence. Nothing is downloaded."""
-    from zoo.tools import summary
+    from zoo.cli.tools import summary
 
     network, options = request.network()
     graph = summary.simplified(network)
     if draw:
-        from zoo.tools.drawing import render
+        from zoo.cli.tools.drawing import render
 
         picture = render(graph, summary.backends_of(graph, request.targets, options), draw.suffix)
         write_file(draw, picture, [request.model, *network.data_files])

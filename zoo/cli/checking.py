@@ -8,8 +8,8 @@ import click
 import zoo
 from zoo.cli.options import Request, json_option, pairs, takes_model
 from zoo.cli.output import say, say_json, say_layers, say_table
-from zoo.progress import progress_bar
-from zoo.tools.inputs import inputs_from
+from zoo.cli.tools.inputs import inputs_from
+from zoo.host.progress import progress_bar
 
 
 @takes_model()
@@ -23,7 +23,7 @@ def compare(request: Request, inputs: tuple[str, ...], tolerance: float | None, 
 
     INPUTS are photos, or one .npy file for each input. By default, they are noise.
     """
-    from zoo.tools import comparison, timing
+    from zoo.cli.tools import comparison, timing
 
     model = request.load()
     given = inputs_from(model, inputs) if inputs else timing.noise(model, 1)[0]
@@ -48,7 +48,7 @@ def compare(request: Request, inputs: tuple[str, ...], tolerance: float | None, 
 @json_option
 def doctor(as_json: bool) -> None:
     """Show the CPU, devices, plugins and caches, and for anything unavailable, why."""
-    from zoo.tools.doctor import examine
+    from zoo.cli.tools.doctor import examine
 
     sections = examine()
     if as_json:

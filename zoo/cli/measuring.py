@@ -8,7 +8,7 @@ import numpy as np
 
 from zoo.cli.options import PATH, POSITIVE, Request, json_option, takes_model
 from zoo.cli.output import say, say_json, say_layers, say_table
-from zoo.tools.inputs import photos_at
+from zoo.cli.tools.inputs import photos_at
 
 DIFFERENT_INPUTS = 32
 
@@ -31,7 +31,7 @@ def validate(
         if threshold is not None:
             raise click.UsageError("--threshold is for a detector, whose TRUTH is a .json file.")
         return report_accuracy(request, truth, photos, lines, as_json)
-    from zoo.tools import coco
+    from zoo.cli.tools import coco
 
     dataset = coco.read_dataset(truth, photos, lines)
     found = coco.evaluate(request.load(), dataset, threshold)
@@ -44,7 +44,7 @@ def validate(
 def report_accuracy(
     request: Request, truth: Path, photos: str | None, lines: str | None, as_json: bool, plan: bool = False
 ) -> None:
-    from zoo.tools import validation
+    from zoo.cli.tools import validation
 
     samples = validation.read_samples(truth, photos, lines)
     found = validation.evaluate(request.load(plan), samples)
@@ -65,7 +65,7 @@ def report_accuracy(
 @json_option
 def bench(request: Request, batch: int, photos: str | None, seconds: float, layers: bool, as_json: bool) -> None:
     """Time MODEL's calls, on changing inputs."""
-    from zoo.tools import timing
+    from zoo.cli.tools import timing
 
     paths = list(islice(photos_at([photos]), DIFFERENT_INPUTS)) if photos else []
     model = request.load()

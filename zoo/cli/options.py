@@ -14,8 +14,8 @@ import click
 
 import zoo
 from zoo.cli.output import say
+from zoo.host.text import read_lines
 from zoo.resolving import find_model, model_path, resolve
-from zoo.text import read_lines
 from zoo.vision.folders import has_photo_suffix
 
 Command = Callable[..., None]

@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from zoo.errors import Error
-from zoo.text import printable, shortened
+from zoo.host.text import printable, shortened
 
 LONGEST_LAYER_NAME = 60
 

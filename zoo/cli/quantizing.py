@@ -8,7 +8,7 @@ import click
 import zoo
 from zoo.cli.options import COMPILING, GRAPH, PATH, PHOTOS, TARGET, WEIGHTS, Request, json_option, takes_model
 from zoo.cli.output import say, say_json
-from zoo.progress import progress_bar
+from zoo.host.progress import progress_bar
 
 RUNNING = tuple(option for option in COMPILING if option.name in ("threads", "layout"))
 

@@ -15,8 +15,8 @@ from zoo.cli.measuring import report_accuracy
 from zoo.cli.options import PATH, POSITIVE, Request, json_option, takes_model
 from zoo.cli.output import say, say_json, write_file
 from zoo.cli.running_arrays import run_arrays
-from zoo.text import printable
-from zoo.tools.inputs import are_photos, is_array, photos_at
+from zoo.cli.tools.inputs import are_photos, is_array, photos_at
+from zoo.host.text import printable
 
 if TYPE_CHECKING:
     from zoo.vision import Result

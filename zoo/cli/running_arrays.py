@@ -8,12 +8,11 @@ import click
 import numpy as np
 
 import zoo
-from zoo.arrays import Signature
 from zoo.cli.options import Request
 from zoo.cli.output import say, say_json, say_table, write_file
+from zoo.cli.tools.inputs import are_photos, inputs_from, photos_at, read_arrays, repeated
+from zoo.cli.tools.outputs import Statistics, interpret, match, serialized, summarize
 from zoo.resolving import data_path
-from zoo.tools.inputs import are_photos, inputs_from, photos_at, read_arrays, repeated
-from zoo.tools.outputs import Summary, interpret, match, serialized, summarize
 
 
 def run_arrays(
@@ -52,7 +51,7 @@ def run_arrays(
         raise zoo.Error(f"The output does not match. {worst}.")
 
 
-def _row(summary: Summary) -> list[object]:
+def _row(summary: Statistics) -> list[object]:
     figures = ("" if x is None else f"{x:.6g}" for x in (summary.min, summary.mean, summary.max))
     return [summary.name, summary.shape, *figures]
 
@@ -68,7 +67,7 @@ def _load_with_files(
     except zoo.Error as error:
         faults.append(str(error))
         network = request.network()[0]
-        signature = Signature(network.graph, network, request.arguments.get("layout", "nhwc"))
+        signature = network.signature(request.arguments.get("layout", "nhwc"))
     try:
         given, wanted = read_arrays(signature, None if from_photos else inputs, expected)
     except zoo.Error as error:

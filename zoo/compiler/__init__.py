@@ -1,1 +1,1 @@
-"""From a bound graph to a program: passes over graphs, claiming, and the helpers that backends share."""
+"""From a bound graph to a program: simplifying, claiming and regions. It is given its backends."""

@@ -1,11 +1,10 @@
 """Decides which backend runs each node, and cuts the graph into regions."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 
-from zoo import plugins
-from zoo.compiler.interface import Backend, Settings
+from zoo.backend.interface import Backend, Settings
 from zoo.errors import Error
 from zoo.graph import Graph, Tensor
 
@@ -22,11 +21,16 @@ class Claim:
 class Backends(dict[str, Backend]):
     """One model's backends, each started when it is first asked about a node."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, find: Callable[[str], type[Backend]]) -> None:
         self.settings = settings
+        self._find = find
+
+    def name_of(self, target: str) -> str:
+        """The name of the backend that `target`, which may be an alias, stands for."""
+        return self._find(target).name
 
     def __missing__(self, name: str) -> Backend:
-        kind = plugins.backend(name)
+        kind = self._find(name)
         options = {key: value for key, value in self.settings.options.items() if key in kind.options}
         return self.setdefault(name, kind(replace(self.settings, options=options)))
 
@@ -35,7 +39,7 @@ def claim(graph: Graph, targets: Sequence[str], backends: Backends) -> dict[Tens
     """Asks a node's target hint first, then the targets in order, then the fallbacks."""
     claims = {}
     for node in graph.nodes:
-        hinted = [plugins.backend(node.hints.target).name] if node.hints.target else []
+        hinted = [backends.name_of(node.hints.target)] if node.hints.target else []
         declined: dict[str, str] = {}
         for name in dict.fromkeys([*hinted, *targets, *FALLBACKS]):
             if (reason := ask(backends[name], node)) is None:

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from zoo.backend.interface import Step
 from zoo.compiler.claiming import Claim
-from zoo.compiler.interface import Step
 from zoo.graph import Tensor
 
 

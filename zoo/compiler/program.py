@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from zoo import plugins
+from zoo.backend.interface import Executable
 from zoo.compiler.claiming import Backends, claim, regions
-from zoo.compiler.interface import Executable, Settings
 from zoo.compiler.plan import Plan
 from zoo.errors import Error, Notice
 from zoo.graph import Graph, Tensor
@@ -17,11 +16,10 @@ from zoo.graph import Graph, Tensor
 class Program:
     """Trusts its caller to have checked the inputs, and to call from one thread at a time."""
 
-    def __init__(self, graph: Graph, targets: Sequence[str], settings: Settings, strict: bool = False) -> None:
+    def __init__(self, graph: Graph, targets: Sequence[str], backends: Backends, strict: bool = False) -> None:
         self.graph = graph
-        self.settings = settings
-        backends = Backends(settings)
-        targets = [backends[plugins.backend(name).name].name for name in targets]
+        self.settings = settings = backends.settings
+        targets = [backends[backends.name_of(name)].name for name in targets]
         claims = claim(graph, targets, backends)
         if unknown := sorted(set(settings.options).difference(*(backend.options for backend in backends.values()))):
             raise Error(f"Neither the model nor {' nor '.join(backends)} takes {', '.join(map(repr, unknown))}.")

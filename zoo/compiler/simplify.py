@@ -5,20 +5,22 @@ from dataclasses import replace
 
 import numpy as np
 
-from zoo import plugins
+from zoo.backend.interface import Backend
 from zoo.compiler.adjusting import by_output
-from zoo.compiler.interface import Settings
 from zoo.graph import DType, Graph, Tensor, lazy_constant, ops
 
 Rule = Callable[[Tensor], Tensor | None]
 
 
-def simplify(graph: Graph) -> Graph:
+def simplify(graph: Graph, reference: Backend) -> Graph:
+    """`reference` computes the nodes that depend on constants alone."""
     given = set(graph.inputs)
 
     def rewrite(old: Tensor, inputs: tuple[Tensor, ...]) -> Tensor:
         if inputs and not old.batched:
-            return fold_constant(old)  # not over its folded inputs, whose reads would nest as deep as the graph
+            return fold_constant(
+                old, reference
+            )  # not over its folded inputs, whose reads would nest as deep as the graph
         node = old if inputs == old.inputs else replace(old, inputs=inputs)
         # A rule absorbs the one input that flows into its node, so nothing else may need that input.
         flowing = [source for source in old.inputs if source.batched]
@@ -29,11 +31,10 @@ def simplify(graph: Graph) -> Graph:
     return graph.rewrite(rewrite)
 
 
-def fold_constant(node: Tensor) -> Tensor:
+def fold_constant(node: Tensor, reference: Backend) -> Tensor:
     """`node`, which depends on constants alone, as a constant."""
 
     def read() -> np.ndarray:
-        reference = plugins.backend("reference")(Settings(threads=1))
         return reference.compile(Graph((), node)).run(())[0]
 
     return lazy_constant(read, node.type, node.name)

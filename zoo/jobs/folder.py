@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 
 from zoo.graph import ops
+from zoo.host.progress import progress_bar
 from zoo.jobs.cluster import predict_on_ray
 from zoo.jobs.journal import open_journal
 from zoo.jobs.outcomes import Outcome, outcome
 from zoo.model import Model
-from zoo.progress import progress_bar
 from zoo.vision.folders import find_photos, require_photos
 from zoo.vision.outputs import Options
 

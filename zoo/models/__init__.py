@@ -1,8 +1,8 @@
 """The built-in models. Each is a function that returns a graph, and `catalogue` names them."""
 
-from zoo.models.catalogue import MODELS
-from zoo.network import ModelSpec
-from zoo.plugins import hookimpl
+from zoo.catalogue.network import ModelSpec
+from zoo.catalogue.plugins import hookimpl
+from zoo.models.tags import MODELS
 
 
 @hookimpl

@@ -2,10 +2,10 @@
 
 from numpy.typing import ArrayLike
 
+from zoo.catalogue.network import Network
 from zoo.graph import Graph, Tensor, concat, input, parameter
 from zoo.models.boxes import Head, decode, grid
 from zoo.models.yolo import YOLOV3_ANCHORS
-from zoo.network import Network
 
 # Each head's side, and the files of its cells, stride and anchors.
 _HEADS = [

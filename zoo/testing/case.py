@@ -8,13 +8,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from zoo.compiler.interface import Settings
-from zoo.compiler.precision import narrow_nodes, retype
+from zoo.backend.interface import Settings
+from zoo.catalogue import plugins
 from zoo.compiler.program import Program
-from zoo.compiler.scales import Range, activation_scales, covering, range_keys, symmetric_weights
 from zoo.compiler.simplify import simplify
 from zoo.errors import Notice
 from zoo.graph import DType, Graph, Quantization, Shape, Tensor, TensorType, encode, input
+from zoo.quantization.conversion import narrow_nodes, retype
+from zoo.quantization.scales import Range, activation_scales, covering, range_keys, symmetric_weights
 from zoo.weights.binding import bind
 
 DTYPES = (DType.F32, DType.BF16, DType.F16, DType.U8)
@@ -58,7 +59,9 @@ class Case:
         """Bound, simplified and typed: what a backend would be given."""
         inputs = [input(shape, f"input{index}") for index, shape in enumerate(self.shapes)]
         graph, random = Graph(inputs, self.build(*inputs)), self.random()
-        graph = simplify(bind(graph, {name: _weights(random, x.shape) for name, x in graph.parameters.items()}))
+        graph = simplify(
+            bind(graph, {name: _weights(random, x.shape) for name, x in graph.parameters.items()}), plugins.reference()
+        )
         if self.dtype == DType.F32 or self.typing == "built":
             return graph
         narrow = narrow_nodes(graph) if self.typing == "model" else frozenset(graph.nodes)
@@ -89,7 +92,7 @@ class Case:
 
 def compiled(graph: Graph, target: str, settings: Settings) -> Program:
     with warnings.catch_warnings(action="ignore", category=Notice):  # a backend need not have every method
-        return Program(graph, [target], settings)
+        return Program(graph, [target], plugins.backends(settings))
 
 
 def _weights(random: np.random.Generator, shape: Shape) -> np.ndarray:

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from zoo import plugins
-from zoo.compiler.claiming import Backends, ask
-from zoo.compiler.interface import Settings
+from zoo.backend.interface import Settings
+from zoo.catalogue import plugins
+from zoo.compiler.claiming import ask
 from zoo.compiler.program import Program
 from zoo.graph import Graph, Tensor, TensorType, decode, encode
 from zoo.testing.case import Case, compiled
@@ -27,7 +27,7 @@ def check_case(
 ) -> Outcome:
     """`options` are the backend's, as for `zoo.load`. With `nonfinite=False`, no input holds NaN or infinity."""
     name, settings, graph = plugins.backend(backend).name, Settings(1, options=options or {}), case.graph()
-    started = Backends(settings)[name]
+    started = plugins.backends(settings)[name]
     declined = {node: reason for node in graph.nodes if (reason := ask(started, node)) is not None}
     reasons = list(dict.fromkeys(declined.values()))
     if len(declined) == len(graph.nodes):

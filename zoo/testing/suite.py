@@ -5,10 +5,10 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import Any
 
-from zoo import plugins
-from zoo.compiler.precision import number_type
+from zoo.catalogue import plugins
 from zoo.errors import Error
 from zoo.graph import DType
+from zoo.quantization.conversion import number_type
 from zoo.testing.case import DTYPES, Case
 from zoo.testing.catalogue import filters, networks, numbers, operators
 from zoo.testing.checking import check_case

@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from zoo.errors import Error
-from zoo.text import shortened
+from zoo.host.text import shortened
 
 FontFile = str | os.PathLike[str] | None
 Rectangle = tuple[float, float, float, float]

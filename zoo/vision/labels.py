@@ -3,7 +3,7 @@
 import os
 
 from zoo.errors import Error
-from zoo.text import read_lines
+from zoo.host.text import read_lines
 
 
 def read_labels(path: str | os.PathLike[str]) -> tuple[str, ...]:

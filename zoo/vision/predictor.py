@@ -10,15 +10,15 @@ from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
-from zoo.arrays import TO_NCHW, Signature
+from zoo.backend import Resampler
 from zoo.errors import Error
+from zoo.signature import TO_NCHW, Signature
 from zoo.vision.outputs import Options, OutputReader
 from zoo.vision.photos import Photo, read_photo, snapshot
 from zoo.vision.placement import Placement
 from zoo.vision.preprocessing import Preprocessor
 from zoo.vision.recipe import Recipe
 from zoo.vision.results import Result
-from zoo.vision.taps import Resampler
 
 # The model is passed to each call. Held here, it would form a cycle and outlive its use.
 Run = Callable[[np.ndarray], Any]

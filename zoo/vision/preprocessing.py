@@ -3,10 +3,11 @@
 import numpy as np
 from PIL import Image
 
+from zoo.backend import Resampler, Taps
 from zoo.vision.placement import Placement, place
 from zoo.vision.recipe import Recipe
 from zoo.vision.resampling import antialiased, goes_across_first, interpolate, padded_pixels
-from zoo.vision.taps import Resampler, Span, Taps, pillow_taps
+from zoo.vision.taps import Span, pillow_taps
 
 MARGIN_GREY = 127.5
 

@@ -9,7 +9,7 @@ from typing import Literal, get_args, get_origin
 import numpy as np
 
 from zoo.errors import Error
-from zoo.text import shortened
+from zoo.host.text import shortened
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from zoo.text import printable
+from zoo.host.text import printable
 from zoo.vision.photos import Photo, read_photo
 
 _NOTHING = "Nothing found."

@@ -11,7 +11,8 @@ import numpy as np
 
 from zoo.errors import Error
 from zoo.graph import DType, Graph, Tensor, TensorType, decode, ops
-from zoo.weights.stored import Misfit, Stored, count_values, gather, read_span, reading
+from zoo.host.files import reading
+from zoo.weights.stored import Misfit, Stored, count_values, gather, read_span
 
 _SAFETENSORS_TYPES = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "BF16": "<u2", "U8": "u1", "I8": "i1", "I32": "<i4"}
 _WRAPPERS = ("module.", "_orig_mod.", "model.")

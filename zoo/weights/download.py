@@ -13,8 +13,8 @@ from urllib3.exceptions import HTTPError, InvalidHeader
 from urllib3.util import Retry
 
 from zoo.errors import Error
-from zoo.progress import progress_bar
-from zoo.weights.stored import file_hash
+from zoo.host.files import file_hash
+from zoo.host.progress import progress_bar
 
 ATTEMPTS = 5
 TIMEOUT = 30.0  # seconds of silence

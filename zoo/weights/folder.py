@@ -13,8 +13,9 @@ import numpy as np
 from zoo import limits
 from zoo.errors import Error
 from zoo.graph import Graph, Tensor
+from zoo.host.files import reading
 from zoo.weights.npy import open_npy
-from zoo.weights.stored import Stored, gather, reading
+from zoo.weights.stored import Stored, gather
 
 FORMAT = 1
 MANIFEST = "manifest.json"

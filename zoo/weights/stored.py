@@ -1,9 +1,7 @@
 """Arrays that are known by their headers, and the check that they suit a graph's parameters."""
 
-import hashlib
 import math
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +9,7 @@ import numpy as np
 
 from zoo.errors import Error
 from zoo.graph import DType, Graph, Shape, Tensor, ops
+from zoo.host.files import reading
 
 
 @dataclass(frozen=True)
@@ -66,33 +65,12 @@ def gather(graph: Graph, find: Callable[[Tensor], Stored], origin: str, remedy: 
     raise Misfit(message, sum(math.prod(stored.shape) for stored in found.values()))
 
 
-@contextmanager
-def reading(remedy: str = "Check the path and its permissions.") -> Iterator[None]:
-    """Reports what the file system refuses as an `Error`."""
-    try:
-        yield
-    except OSError as error:
-        cause = f"{str(error.filename)!r}: {error.strerror}" if error.filename else f"a file: {error}"
-        raise Error(f"Cannot read {cause}. {remedy}") from None
-
-
 def read_span(path: Path, offset: int, dtype: np.dtype, count: int) -> np.ndarray:
     with reading():
         values = np.fromfile(path, dtype, count, offset=offset)
     if values.size < count:
         raise Error(f"{str(path)!r} was truncated while in use. Load the model again.")
     return values
-
-
-@reading()
-def file_hash(*paths: Path) -> str:
-    """The SHA-256 of the files' bytes, one after another."""
-    total = hashlib.sha256()
-    for path in paths:
-        with path.open("rb") as file:
-            while chunk := file.read(2**18):
-                total.update(chunk)
-    return total.hexdigest()
 
 
 def _same_shape(found: Shape, parameter: Tensor) -> bool:

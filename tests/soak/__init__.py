@@ -1,0 +1,1 @@
+"""Long runs, for `python -m tests.soak`."""

@@ -1,0 +1,1 @@
+"""What plugins offer by name, and the store of published weights."""

@@ -1,0 +1,72 @@
+"""What models and importers give to `zoo.load`."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import ArrayLike
+
+from zoo.graph import Graph
+from zoo.quantization.scales import Ranges
+from zoo.signature import Layout, Signature
+from zoo.vision.recipe import Recipe
+from zoo.weights.stored import FileReader, Reader
+
+
+@dataclass(frozen=True)
+class Network:
+    graph: Graph
+    weights: Mapping[str, ArrayLike] | Reader | None = None  # for the graph's parameters, if it has any
+    recipe: Recipe | None = None
+    layout: Layout | None = None  # set by a file whose graph takes and gives arrays as the file does
+    # Set by a file whose operators touch its first axis. Every input and output then has a batch axis of ours in front
+    # of the file's whole shape, which callers do not see.
+    fixed_batch: bool = False
+    checkpoint: FileReader | None = None  # reads a file given as `weights=`; by default, safetensors
+    ranges: Callable[[], Ranges] | None = None  # reads those of `weights`, for int8
+    data_files: tuple[Path, ...] = ()  # those beside a model file that hold its constants
+
+    def signature(self, layout: Layout, device_arrays: tuple[type, ...] = ()) -> Signature:
+        """The arrays that callers pass and get. `layout` is their wish, which a file's own overrides."""
+        return Signature(self.graph, self.layout or layout, bool(self.layout), self.fixed_batch, device_arrays)
+
+
+@dataclass(frozen=True)
+class Importer:
+    """`read(path, **options)` takes the keyword arguments of `zoo.load` that its signature names, such as `shapes`."""
+
+    suffix: str
+    read: Callable[..., Network]
+
+
+@dataclass(frozen=True)
+class Published:
+    """A publisher's checkpoint, pinned."""
+
+    url: str
+    size: int  # in bytes
+    sha256: str
+    licence: str
+    digest: str | None = None  # of the tensors, by `zoo.catalogue.store.digest`, so that a mirror cannot swap them
+
+
+@dataclass(frozen=True)
+class ModelSpec:
+    """`build(**options)` takes the keyword arguments of `zoo.load` that its signature names, such as `size`."""
+
+    name: str  # architecture.tag, or the architecture alone
+    build: Callable[..., Graph | Network]
+    recipe: Recipe | None = None
+    published: Published | None = None  # for the graph that `build()` gives with no options
+    checkpoint: FileReader | None = None  # reads the published file and users' own; by default, safetensors
+    data_folder: Callable[..., str] | None = None  # from the options, its folder in the Compute Library's `cnn_data`
+    aliases: tuple[str, ...] = ()
+    summary: str = ""
+    ranges: Path | None = None  # a JSON file of the published weights' ranges, for int8
+
+    def network(self, **options: Any) -> Network:
+        """The model as built, without its published weights."""
+        built = self.build(**options)
+        network = built if isinstance(built, Network) else Network(built)
+        return replace(network, recipe=network.recipe or self.recipe, checkpoint=network.checkpoint or self.checkpoint)

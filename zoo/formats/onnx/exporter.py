@@ -1,0 +1,271 @@
+"""Writes a float graph as ONNX, in the operators that runtimes know best how to fuse."""
+
+import math
+from collections.abc import Callable
+from functools import singledispatch
+from typing import Literal
+
+import numpy as np
+import onnx
+from onnx import helper
+
+from zoo import limits
+from zoo.catalogue import plugins
+from zoo.compiler.simplify import simplify
+from zoo.errors import Error
+from zoo.formats.onnx.axes import CHANNELS_FIRST, Order, arrange, plain, through_reshape
+from zoo.formats.onnx.writer import Writer
+from zoo.graph import DType, Graph, Tensor, ops, resize_taps
+
+OPSET = 17
+IR_VERSION = 8  # the one that came with that opset, so that older runtimes open the file
+
+Written = tuple[str, Order]
+
+
+def export(
+    graph: Graph, *, layout: Literal["nhwc", "nchw"] = "nhwc", batch: int | None = None, fixed_batch: bool = False
+) -> onnx.ModelProto:
+    """`graph`, whose weights are bound, as a model that takes and gives the same arrays.
+
+    With `layout="nchw"`, inputs and outputs of four axes are NCHW instead. The batch is left open unless `batch` is
+    given. `fixed_batch` is that of an imported `Network`: it leaves our batch axis out, as the original file did.
+    """
+    graph = _exportable(graph)
+    if layout not in ("nhwc", "nchw"):
+        raise Error(f"There is no layout {layout!r}. Choose from: nhwc, nchw.")
+    if batch is not None and batch < 1:
+        raise Error(f"A batch of {batch} is empty. Give 1 or more, or None to leave it open.")
+    model = onnx.ModelProto(ir_version=IR_VERSION, producer_name="zoo", opset_import=[helper.make_opsetid("", OPSET)])
+    model.graph.name = "model"
+    out = Writer(model.graph)
+
+    def declare(name: str, x: Tensor) -> tuple[onnx.ValueInfoProto, Order]:
+        item = x.shape[1:] if x.shape[:1] == (1,) else x.shape
+        order = CHANNELS_FIRST if layout == "nchw" and len(item) == 3 and not fixed_batch else plain(1 + len(item))
+        shape = item if fixed_batch else arrange((batch or "batch", *item), order)
+        return helper.make_tensor_value_info(out.unique(name), onnx.TensorProto.FLOAT, shape), order
+
+    inputs = [declare(x.name or "input", x) for x in graph.inputs]
+    outputs = [declare("output", x) for x in graph.outputs]
+    for x, (info, order) in zip(graph.inputs, inputs, strict=True):
+        model.graph.input.append(info)
+        out.written[x] = {order: out.emit("Unsqueeze", info.name, [0]) if fixed_batch else info.name}
+    for node in graph.nodes:
+        out.scope = node.name
+        name, order = write(node.op, node, out)
+        out.written[node] = {order: name}
+    for x, (info, order) in zip(graph.outputs, outputs, strict=True):
+        model.graph.output.append(info)
+        name = out.get_batch(x, order)
+        if fixed_batch:
+            out.emit("Squeeze", name, [0], result=info.name)
+        else:
+            out.emit("Identity", name, result=info.name)
+    return model
+
+
+def _exportable(graph: Graph) -> Graph:
+    if graph.parameters:
+        raise Error(
+            f"The parameter {next(iter(graph.parameters))!r} has no values. Export the graph of a loaded model."
+        )
+    graph = simplify(graph, plugins.reference())
+    if other := next((x for x in (*graph.inputs, *graph.nodes) if x.dtype != DType.F32), None):
+        raise Error(f"Only f32 graphs can be exported, and layer {other.name!r} is {other.dtype}. Use a float model.")
+    weights = sum(x.type.nbytes for node in graph.nodes for x in node.inputs if not x.batched)
+    limits.enforce("The ONNX file", weights, onnx.checker.MAXIMUM_PROTOBUF, "bytes of weights")
+    return graph
+
+
+@singledispatch
+def write(op: ops.Op, node: Tensor, out: Writer) -> Written:
+    raise NotImplementedError(op)
+
+
+@write.register
+def _conv(op: ops.Conv, node: Tensor, out: Writer) -> Written:
+    x, weights, bias = node.inputs
+    operands = out.get(x, CHANNELS_FIRST), weights.read(), bias.read()
+    return out.emit("Conv", *operands, pads=_pads(op.padding), **_filter_attributes(op, weights)), CHANNELS_FIRST
+
+
+@write.register
+def _deconv(op: ops.Deconv, node: Tensor, out: Writer) -> Written:
+    x, weights, bias = node.inputs
+    by_group = weights.read().reshape(op.groups, -1, *weights.shape[1:])
+    operands = out.get(x, CHANNELS_FIRST), by_group.swapaxes(1, 2).reshape(x.shape[3], -1, *weights.shape[2:])
+    (top, bottom), (left, right) = op.padding
+    pads = top, left, max(bottom - op.extra[0], 0), max(right - op.extra[1], 0)
+    beyond = max(op.extra[0] - bottom, 0), max(op.extra[1] - right, 0)  # rows and columns that no tap reaches
+    attributes = {"pads": pads, **_filter_attributes(op, weights)}
+    if not any(beyond):
+        return out.emit("ConvTranspose", *operands, bias.read(), **attributes), CHANNELS_FIRST
+    padded = out.emit("Pad", out.emit("ConvTranspose", *operands, **attributes), (0, 0, 0, 0, 0, 0, *beyond))
+    return out.emit("Add", padded, out.get(bias, CHANNELS_FIRST)), CHANNELS_FIRST
+
+
+@write.register
+def _matmul(op: ops.MatMul, node: Tensor, out: Writer) -> Written:
+    x, weights, bias = node.inputs
+    order = plain(len(x.shape))
+    if len(order) == 2:
+        return out.emit("Gemm", out.get(x, order), weights.read(), bias.read(), transB=1), order
+    return out.emit("Add", out.emit("MatMul", out.get(x, order), weights.read().T), bias.read()), order
+
+
+@write.register
+def _pool(op: ops.Pool, node: Tensor, out: Writer) -> Written:
+    sides = node.inputs[0].shape[1:3]
+    x = out.get(node.inputs[0], CHANNELS_FIRST)
+    if op.function == "l2":
+        x = out.emit("Mul", x, x)
+    operator = "MaxPool" if op.function == "max" else "AveragePool"
+    if op.size == sides and op.reach == ops.NO_PADDING:
+        x = out.emit(f"Global{operator}", x)
+    else:
+        before = np.array(op.padding)[:, 0]
+        # Only as much as the last window needs, since runtimes refuse padding that is as wide as a window.
+        after = np.maximum((np.array(node.shape[1:3]) - 1) * op.stride + op.size - before - sides, 0)
+        counted = op.function != "max" and op.count_padding and op.padding != ops.NO_PADDING
+        if counted and any(op.overhang):
+            zeros = np.minimum(after, np.array(op.padding)[:, 1])
+            x = out.emit("Pad", x, (0, 0, *before, 0, 0, *zeros))
+            before, after, counted = before * 0, after - zeros, False
+        attributes = {"count_include_pad": 1} if counted else {}
+        pads = [*before.tolist(), *after.tolist()]
+        x = out.emit(operator, x, kernel_shape=op.size, strides=op.stride, pads=pads, **attributes)  # type: ignore[arg-type]
+    return out.emit("Sqrt", x) if op.function == "l2" else x, CHANNELS_FIRST
+
+
+@write.register
+def _reduce(op: ops.Reduce, node: Tensor, out: Writer) -> Written:
+    order = out.order_of(*node.inputs)
+    x, axes = out.get(node.inputs[0], order), sorted(order.index(axis) for axis in op.axes)
+    if op.function == "mean" and axes == [2, 3] and len(order) == 4:
+        return out.emit("GlobalAveragePool", x), order
+    if op.function == "sum":
+        return out.emit("ReduceSum", x, axes), order
+    return out.emit(f"Reduce{op.function.title()}", x, axes=axes), order
+
+
+def _clip(out: Writer, x: str, low: float, high: float) -> str:
+    return out.emit("Relu", x) if (low, high) == (0, math.inf) else out.emit("Clip", x, low, high)
+
+
+def _gelu(out: Writer, x: str, a: float, b: float) -> str:
+    gate = out.emit("Add", out.emit("Erf", out.emit("Div", x, math.sqrt(2))), 1.0)
+    return out.emit("Mul", out.emit("Mul", x, gate), 0.5)
+
+
+def _times(out: Writer, x: str, factor: float) -> str:
+    return x if factor == 1 else out.emit("Mul", x, float(factor))
+
+
+SPELLINGS: dict[str, Callable[[Writer, str, float, float], str]] = {
+    "clip": _clip,
+    "elu": lambda out, x, a, b: out.emit("Elu", x, alpha=a),
+    "gelu": _gelu,
+    "hard_swish": lambda out, x, a, b: out.emit("HardSwish", x),
+    "leaky_relu": lambda out, x, a, b: out.emit("LeakyRelu", x, alpha=a),
+    "linear": lambda out, x, a, b: out.emit("Add", _times(out, x, a), b),
+    "power": lambda out, x, a, b: out.emit("Pow", x, a),
+    "square": lambda out, x, a, b: out.emit("Mul", x, x),
+    "swish": lambda out, x, a, b: out.emit("Mul", x, out.emit("Sigmoid", _times(out, x, a))),
+}
+
+
+@write.register
+def _unary(op: ops.Unary, node: Tensor, out: Writer) -> Written:
+    order = out.order_of(*node.inputs)
+    x = out.get(node.inputs[0], order)
+    if spell := SPELLINGS.get(op.function):
+        return spell(out, x, float(op.a), float(op.b)), order
+    return out.emit(op.function.title(), x), order
+
+
+@write.register
+def _binary(op: ops.Binary, node: Tensor, out: Writer) -> Written:
+    order = out.order_of(*node.inputs)
+    x, y = (out.get(source, order) for source in node.inputs)
+    if op.function != "prelu":
+        return out.emit(op.function.title(), x, y), order
+    if node.inputs[0].batched and node.inputs[0].shape == node.shape:  # PRelu broadcasts its slope alone
+        return out.emit("PRelu", x, y), order
+    return out.emit("Where", out.emit("Greater", x, 0.0), x, out.emit("Mul", x, y)), order
+
+
+@write.register
+def _softmax(op: ops.Softmax, node: Tensor, out: Writer) -> Written:
+    order = out.order_of(*node.inputs)
+    x = _times(out, out.get(node.inputs[0], order), op.beta)
+    return out.emit("Softmax", x, axis=order.index(len(order) - 1)), order
+
+
+@write.register
+def _resize(op: ops.Resize, node: Tensor, out: Writer) -> Written:
+    sides = node.inputs[0].shape[1:3]
+    x = out.get(node.inputs[0], CHANNELS_FIRST)
+    ratios = np.divide(op.size, sides)
+    own_ratios = op.scales is None or np.array_equal(op.scales, ratios)
+    whole = own_ratios and not (ratios % 1).any()
+    attributes = {"coordinate_transformation_mode": op.coordinates}
+    if op.mode == "bilinear" and own_ratios:
+        sizes = out.emit("Concat", out.emit("Shape", x, end=2), op.size, axis=0) if not whole else None
+        extent = ("", sizes) if sizes else (np.array([1, 1, *ratios]),)
+        return out.emit("Resize", x, "", *extent, mode="linear", **attributes), CHANNELS_FIRST
+    if op.mode == "nearest" and whole and op.coordinates != "align_corners":
+        scales = np.array([1, 1, *ratios])
+        return out.emit("Resize", x, "", scales, nearest_mode=op.rounding, **attributes), CHANNELS_FIRST
+    # ONNX has no area mode, and at other ratios its f32 arithmetic can pick another pixel: spell the taps out.
+    for axis, side in enumerate(sides):
+        indices, weights = resize_taps(op, axis, side)
+        if op.mode == "nearest":
+            x = out.emit("Gather", x, indices[:, 0], axis=2 + axis)
+        else:
+            taps = out.emit("Gather", x, indices, axis=2 + axis)
+            weighted = out.emit("Mul", taps, weights if axis else weights[..., None])
+            x = out.emit("ReduceSum", weighted, [3 + axis], keepdims=0)
+    return x, CHANNELS_FIRST
+
+
+@write.register
+def _pad(op: ops.Pad, node: Tensor, out: Writer) -> Written:
+    order = out.order_of(*node.inputs)
+    pads = _pads(arrange(op.widths, order))
+    return out.emit("Pad", out.get(node.inputs[0], order), pads, float(op.value), mode=op.mode), order
+
+
+@write.register
+def _slice(op: ops.Slice, node: Tensor, out: Writer) -> Written:
+    (x,), order = node.inputs, out.order_of(*node.inputs)
+    stop = op.indices.stop if op.indices.stop >= 0 else -x.shape[op.axis] - 1  # ONNX counts -1 from the end
+    bounds = [op.indices.start], [stop], [order.index(op.axis)], [op.indices.step]
+    return out.emit("Slice", out.get(x, order), *bounds), order
+
+
+@write.register
+def _concat(op: ops.Concat, node: Tensor, out: Writer) -> Written:
+    order = out.order_of(*node.inputs)
+    return out.emit("Concat", *(out.get_batch(x, order) for x in node.inputs), axis=order.index(op.axis)), order
+
+
+@write.register
+def _reshape(op: ops.Reshape, node: Tensor, out: Writer) -> Written:
+    (x,) = node.inputs
+    before, after = through_reshape(x.shape, out.order_of(x), node.shape)
+    return out.emit("Reshape", out.get(x, before), (0, *arrange(node.shape, after)[1:])), after
+
+
+@write.register
+def _transpose(op: ops.Transpose, node: Tensor, out: Writer) -> Written:
+    held = out.order_of(*node.inputs)
+    return out.get(node.inputs[0], held), tuple(op.order.index(axis) for axis in held)
+
+
+def _filter_attributes(op: ops.Filter, weights: Tensor) -> dict:
+    return {"kernel_shape": weights.shape[2:], "strides": op.stride, "dilations": op.dilation, "group": op.groups}
+
+
+def _pads(widths: tuple[ops.Pair, ...]) -> list[int]:
+    return [before for before, _ in widths] + [after for _, after in widths]

@@ -1,0 +1,73 @@
+"""Reading and writing files, with the system's refusals reported as `Error`."""
+
+import hashlib
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from zoo.errors import Error
+
+
+@contextmanager
+def reading(remedy: str = "Check the path and its permissions.") -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        cause = f"{str(error.filename)!r}: {error.strerror}" if error.filename else f"a file: {error}"
+        raise Error(f"Cannot read {cause}. {remedy}") from None
+
+
+@reading()
+def file_hash(*paths: Path) -> str:
+    """The SHA-256 of the files' bytes, one after another."""
+    total = hashlib.sha256()
+    for path in paths:
+        with path.open("rb") as file:
+            while chunk := file.read(2**18):
+                total.update(chunk)
+    return total.hexdigest()
+
+
+@contextmanager
+def write_whole(path: str | os.PathLike[str], remedy: str = "Make room, or name another place.") -> Iterator[Path]:
+    """Gives a path of the same name, in a hidden folder, at which to make a file or a folder.
+
+    If the block ends well, that takes the place of `path` in one step, after any files that were made beside it.
+    Otherwise `path` stays as it was. A folder replaces only an empty one.
+    """
+    given = Path(path)
+    try:
+        if given.exists() and not (given.is_file() or given.is_dir()):  # a pipe or a device, such as /dev/stdout
+            yield given
+            return
+        target = Path(os.path.realpath(given))  # a link stays a link
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".zoo-", dir=target.parent) as staging:
+            staged = Path(staging, given.name or target.name)
+            yield staged
+            _flush(Path(staging))
+            for companion in set(Path(staging).iterdir()) - {staged}:
+                _replace(companion, target.with_name(companion.name))
+            _replace(staged, target)
+    except BrokenPipeError:  # the reader has what it wanted, as with `| head`
+        raise
+    except OSError as error:
+        raise Error(f"Cannot write {os.fspath(path)!r}: {error.strerror or error}. {remedy}") from None
+
+
+def _flush(folder: Path) -> None:
+    """Without this, a power cut could leave the new name on a file that has no contents yet."""
+    for path in filter(Path.is_file, folder.rglob("*")):
+        with path.open("r+b") as file:
+            os.fsync(file.fileno())
+
+
+def _replace(new: Path, old: Path) -> None:
+    if old.exists() and old.is_dir() == new.is_dir():
+        shutil.copymode(old, new)  # a private file stays private
+        if old.is_dir():
+            old.rmdir()  # Windows renames nothing onto a folder
+    new.replace(old)

@@ -1,0 +1,131 @@
+"""The arrays that callers hand to a model and get back, checked here because kernels check no bounds."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from zoo.errors import Error
+from zoo.graph import Graph, Quantization, Shape, Tensor, ops
+
+Layout = Literal["nhwc", "nchw"]
+
+TO_NHWC, TO_NCHW = (0, 2, 3, 1), (0, 3, 1, 2)
+
+
+class Port:
+    """One input or output of a graph, as callers see it. In `shape`, axis 0 is the smallest batch."""
+
+    def __init__(self, tensor: Tensor, graph: Graph, layout: Layout, native: bool, fixed_batch: bool) -> None:
+        self.name = tensor.name
+        self.dtype = tensor.dtype.storage
+        self.layout = layout
+        self.steps = _input_steps(tensor, graph)
+        self.fixed_batch = fixed_batch
+        shape = tensor.shape[1:] if self.fixed_batch else tensor.shape
+        self.transposed = not native and layout == "nchw" and len(shape) == 4
+        self.shape = _permute(shape, TO_NCHW) if self.transposed else shape
+
+    def to_graph(self, x: Any, on_device: bool) -> Any:
+        if not on_device:
+            x = self._as_numpy(x)
+        elif x.dtype != self.dtype or self.transposed:
+            raise Error(f"On a device, input {self.name!r} must be a {self.dtype} array for a model in layout 'nhwc'.")
+        if len(x.shape) != len(self.shape) or x.shape[1:] != self.shape[1:]:
+            raise self._wrong_shape(x.shape)
+        if self.fixed_batch:
+            runs, left_over = divmod(x.shape[0], self.shape[0]) if self.shape else (1, 0)
+            if left_over:
+                raise self._wrong_shape(x.shape)
+            return x.reshape((runs, *self.shape))
+        return x.transpose(TO_NHWC) if self.transposed else x
+
+    def from_graph(self, y: Any) -> Any:
+        if self.fixed_batch:
+            runs = y.shape[0]
+            if self.shape:
+                return y.reshape((runs * self.shape[0], *self.shape[1:]))
+            return y.reshape(()) if runs == 1 else y
+        return np.ascontiguousarray(y.transpose(TO_NCHW)) if self.transposed else y
+
+    def _as_numpy(self, x: Any) -> np.ndarray:
+        if type(x) is np.ndarray and x.dtype == self.dtype:
+            return x
+        wanted = f"Input {self.name!r} takes a {self.dtype} array"
+        try:
+            array = np.asarray(x)
+        except (TypeError, ValueError, RuntimeError) as error:
+            raise Error(f"{wanted}, and this {type(x).__name__} cannot become one: {error}") from None
+        if array.dtype == self.dtype or array.dtype.kind == self.dtype.kind == "f":
+            return array.astype(self.dtype, copy=False)
+        found = array.dtype if array.dtype.kind in "biufc" else type(x).__name__
+        raise Error(f"{wanted}, not {found}. {self._how_to_convert(array.dtype)}")
+
+    def _how_to_convert(self, found: np.dtype) -> str:
+        """Never a plain cast, since pixels from 0 to 255 would then run and give nonsense."""
+        if self.dtype.kind != "f":
+            return f"Its values must be stored as {self.dtype}."
+        photos = "Give photos to model.predict or model.preprocess."
+        if self.steps and found in (np.uint8, np.int8):
+            zero = self.steps.offset - (128 if found == np.int8 else 0)
+            real = f"(x {'-' if zero >= 0 else '+'} {abs(zero)}.0) * {self.steps.scale:.9g}"
+            return f"{photos} If these are the model's own 8-bit steps, pass the values that they stand for: {real}"
+        return f"{photos} Other values must be floats on the scale that the model was trained on."
+
+    def _wrong_shape(self, found: Shape) -> Error:
+        batch = [f"{self.shape[0]} x N" if self.shape[0] > 1 else "N"] if self.shape else []
+        expected = ", ".join([*batch, *map(str, self.shape[1:])])
+        problem = f"Input {self.name!r} takes the shape ({expected}), not {found}."
+        if found == self.shape[1:]:
+            return Error(f"{problem} Add the batch axis: x[None].")
+        other, order = ("nchw", TO_NHWC) if self.layout == "nhwc" else ("nhwc", TO_NCHW)
+        if len(found) == 4 and _permute(found, order)[1:] == self.shape[1:]:
+            layouts = f"The model's layout is {self.layout.upper()}, and this array looks like {other.upper()}."
+            return Error(f"{problem} {layouts} Pass x.transpose{order}.")
+        return Error(f"{problem} Resize it, or load the model at that size.")
+
+
+class Signature:
+    """Turns a call's arguments into a program's inputs, and the program's outputs into the call's result.
+
+    native: the graph itself takes and gives arrays in `layout`, as a file's does. Other graphs are NHWC.
+    fixed_batch: see `Network`.
+    """
+
+    def __init__(
+        self, graph: Graph, layout: Layout, native: bool, fixed_batch: bool, device_arrays: tuple[type, ...] = ()
+    ) -> None:
+        self.layout = layout
+        self.inputs = [Port(tensor, graph, layout, native, fixed_batch) for tensor in graph.inputs]
+        self.outputs = [Port(tensor, graph, layout, native, fixed_batch) for tensor in graph.outputs]
+        self.device_arrays = device_arrays
+
+    def to_graph(self, arrays: Sequence[Any]) -> list[Any]:
+        if len(arrays) != len(self.inputs):
+            names = ", ".join(repr(port.name) for port in self.inputs)
+            raise Error(f"The model takes one array for each of its inputs ({names}), and was given {len(arrays)}.")
+        if len(arrays) == 1:
+            return [self.inputs[0].to_graph(arrays[0], isinstance(arrays[0], self.device_arrays))]
+        on_device = [isinstance(x, self.device_arrays) for x in arrays]
+        if any(on_device) and not all(on_device):
+            raise Error("Some inputs are on the device and some are not. Put them all in one place.")
+        inputs = list(map(Port.to_graph, self.inputs, arrays, on_device))
+        if len({x.shape[0] for x in inputs}) > 1:
+            batches = ", ".join(f"{port.name!r} has {x.shape[0]}" for port, x in zip(self.inputs, inputs, strict=True))
+            raise Error(f"The inputs need one batch size, but {batches}.")
+        return inputs
+
+    def from_graph(self, outputs: Sequence[Any]) -> Any:
+        if len(outputs) == 1:
+            return self.outputs[0].from_graph(outputs[0])
+        return tuple(map(Port.from_graph, self.outputs, outputs))
+
+
+def _input_steps(tensor: Tensor, graph: Graph) -> Quantization | None:
+    """The scale and offset to which a quantized file rounds this input."""
+    reader = graph.only_reader(tensor) if tensor in graph.inputs else None
+    return reader.type.quantization if reader and isinstance(reader.op, ops.Quantize) else None
+
+
+def _permute(shape: Shape, order: Sequence[int]) -> Shape:
+    return tuple(shape[axis] for axis in order)
