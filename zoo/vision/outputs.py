@@ -61,7 +61,7 @@ class OutputReader:
         threshold = self.recipe.threshold if options.threshold is None else options.threshold
         boxes, ids, scores = candidates(rows, threshold, self.recipe.label_offset)
         _require_numbers(np.isfinite(scores).all() and not np.isnan(boxes).any())
-        kept = suppress(boxes, ids, scores, options.iou)
+        kept = suppress(boxes, ids, scores, options.iou, self.recipe.nms_beta)
         boxes = placement.to_photo(boxes[kept])
         visible = (boxes[:, 2:] > boxes[:, :2]).all(axis=1)  # a box can lie wholly in a letterbox's margin
         boxes, kept = boxes[visible][: options.top], kept[visible][: options.top]

@@ -26,6 +26,7 @@ class Recipe:
     labels: tuple[str, ...] | None = None
     label_offset: int = 0  # outputs in front of the first label, such as a background class
     threshold: float = 0.25  # a detector's default
+    nms_beta: float | None = None  # if set, NMS takes IoU less (d / c) ** beta, as Darknet's greedynms and diounms do
 
     def __post_init__(self) -> None:
         for field in fields(self):
@@ -42,6 +43,8 @@ class Recipe:
         self._require("crop", isinstance(self.crop, Real) and 0.01 <= self.crop <= 1, "from 0.01 to 1")
         self._require("threshold", isinstance(self.threshold, Real) and 0 <= self.threshold <= 1, "from 0 to 1")
         self._require("label_offset", isinstance(self.label_offset, Integral) and self.label_offset >= 0, "0 or more")
+        if self.nms_beta is not None:
+            self._require("nms_beta", isinstance(self.nms_beta, Real) and 0 < self.nms_beta < math.inf, "above 0")
         if self.labels is not None:
             is_list = np.iterable(self.labels) and not isinstance(self.labels, str | Mapping | Set)
             self._require("labels", is_list, "a list of names in class order")
