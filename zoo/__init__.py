@@ -2,6 +2,7 @@
 
 from zoo.catalogue.network import Importer, ModelSpec, Network, Published
 from zoo.catalogue.plugins import hookimpl, list_backends
+from zoo.catalogue.refusals import Refusals
 from zoo.errors import Error, Notice
 from zoo.loading import load
 from zoo.model import Model
@@ -18,6 +19,7 @@ __all__ = [
     "Notice",
     "Published",
     "Recipe",
+    "Refusals",
     "hookimpl",
     "list_backends",
     "list_models",
