@@ -3,6 +3,7 @@
 import zoo
 from zoo.backend import Backend, Executable, Settings
 from zoo.graph import DType, Graph, Tensor
+from zoo_opencl.operators import missing_kernel
 
 
 class OpenCL(Backend):
@@ -34,6 +35,8 @@ class OpenCL(Backend):
         return [*describe_devices(self.device), self.tuner.file.describe()]
 
     def decline(self, node: Tensor) -> str | None:
+        if reason := missing_kernel(node):
+            return reason
         # No kernel holds a value in more than four bytes, or counts values in more than 31 bits.
         largest = 4 * max(x.type.size for x in (node, *node.inputs))
         if largest > self.device.max_buffer:

@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from itertools import chain, product
 
+from zoo.backend import ceil_div
 from zoo.graph import ops
 from zoo_opencl.device import Device
 from zoo_opencl.filters import EXACT_TERMS, Filter, padded
-from zoo_opencl.launch import Launch, Stage, Values, ceil_div, flat
+from zoo_opencl.launch import Launch, Stage, Values, flat
 from zoo_opencl.task import Task
 
 # The output rows and columns of a work item. Only a depthwise layer has few enough weights to hold for several rows.

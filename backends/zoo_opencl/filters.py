@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from zoo.backend import round_up
 from zoo.graph import DType, Tensor, TensorType, decode, fixed_point, ops
-from zoo_opencl.launch import Values, round_up
+from zoo_opencl.launch import Values
 from zoo_opencl.task import number
 
 EXACT_TERMS = 256  # how many products of two bytes a float32 can sum without rounding

@@ -4,10 +4,11 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
+from zoo.backend import ceil_div
 from zoo.graph import DType, TensorType, encode, ops
 from zoo_opencl.device import Device
 from zoo_opencl.filters import EXACT_TERMS, Filter, padded
-from zoo_opencl.launch import Launch, Place, Values, ceil_div
+from zoo_opencl.launch import Launch, Place, Values
 from zoo_opencl.task import Operand
 from zoo_opencl.tiles import Product, plan_depth, rank_tiles
 

@@ -5,12 +5,14 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from importlib.resources import files
-from typing import get_args
+from itertools import chain
 
 import pyopencl as cl
 
-from zoo.graph import DType, ops
+from zoo.backend import round_up
+from zoo.graph import DType
 from zoo_opencl.device import Device
+from zoo_opencl.operators import FUNCTIONS
 
 # The files that make each kernel's program, after numbers.cl.
 FILES = {
@@ -24,8 +26,7 @@ FILES = {
     "winograd_input": ("winograd", "winograd_input"),
     "winograd_output": ("epilogue", "winograd", "winograd_output"),
 }
-_CHOICES = (ops.UnaryFunction, ops.BinaryFunction, ops.PoolKind, ops.ReduceKind)
-_WORDS = dict.fromkeys(["none", *DType, *(word for choices in _CHOICES for word in get_args(choices))])
+_WORDS = dict.fromkeys(["none", *DType, *chain(*FUNCTIONS.values())])  # kernels know each as an enum
 _CODES = {word: code for code, word in enumerate(_WORDS)}
 
 
@@ -118,11 +119,3 @@ def flat(
 @cache
 def kernel_text(name: str) -> str:
     return (files(__package__) / "kernels" / f"{name}.cl").read_text(encoding="utf-8")
-
-
-def ceil_div(amount: int, step: int) -> int:
-    return -(-amount // step)
-
-
-def round_up(amount: int, step: int) -> int:
-    return ceil_div(amount, step) * step

@@ -6,10 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from zoo.backend import ceil_div
 from zoo.graph import Shape, ops, resize_taps
 from zoo_opencl.device import Device
 from zoo_opencl.filters import window
-from zoo_opencl.launch import Launch, Place, Stage, Values, ceil_div, flat
+from zoo_opencl.launch import Launch, Place, Stage, Values, flat
 from zoo_opencl.task import Operand, Task, single
 
 Taps = tuple[np.ndarray, np.ndarray]  # sources and weights, each (outputs, taps)

@@ -4,10 +4,9 @@ from dataclasses import replace
 
 from zoo.backend import Group, fuse
 from zoo.graph import DType, Graph, Tensor, ops
-from zoo_opencl import layers
+from zoo_opencl import layers, strided
 from zoo_opencl.convolution import convolution_methods
 from zoo_opencl.device import Device
-from zoo_opencl.strided import strided
 from zoo_opencl.task import Method, Operand, Task
 
 
@@ -48,7 +47,13 @@ def methods(task: Task) -> list[Method]:
             return [Method("resample", lambda: layers.resize(task, op))]
         case ops.Pad():
             return [Method("resample", lambda: layers.pad(task, op))]
-    return [Method("elementwise", lambda: strided(task))]
+        case ops.Binary():
+            return [Method("elementwise", lambda: strided.binary(task, op))]
+        case ops.Slice() | ops.Transpose() | ops.Concat():
+            return [Method("elementwise", lambda: strided.move(task, op))]
+        case ops.Unary() | ops.Reshape() | ops.Quantize() | ops.Dequantize():
+            return [Method("elementwise", lambda: strided.copy(task))]
+    raise AssertionError(f"{task.node} should have been declined")
 
 
 def _takes_followers(node: Tensor) -> bool:

@@ -1,88 +1,98 @@
 """The operators that elementwise.cl does: each is a walk over its output, with strides into its inputs."""
 
 import math
-from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
+from zoo.backend import View, ceil_div, row_major_strides, strided_copies
 from zoo.graph import Shape, Tensor, ops
-from zoo_opencl.launch import Stage, Values, ceil_div, flat
+from zoo_opencl.launch import Stage, Values, flat
 from zoo_opencl.task import Operand, Task
 
 
-class View(NamedTuple):
+@dataclass(frozen=True)
+class OperandView(View):
+    """Counted in elements. Its shape is that of one image, and its first stride leads to the next."""
+
     operand: Operand
-    strides: Sequence[int]  # in elements, with the batch's first
-    first: int = 0
 
 
-def strided(task: Task) -> list[Stage]:
-    node, op = task.node, task.node.op
-    y = View(task.y, _strides(node.shape))
-    match op:
-        case ops.Binary():
-            x, other = (View(task.operand(source), _broadcast(source, len(node.shape))) for source in node.inputs)
-            return [_walk(task, node.shape, x, y, op.function, other)]
-        case ops.Concat():
-            return _concat(task, op.axis, y)
-        case ops.Slice():
-            strides = list(_strides(node.inputs[0].shape))
-            first = op.indices.start * strides[op.axis]
-            strides[op.axis] *= op.indices.step
-            return [_walk(task, node.shape, View(task.x, strides, first), y)]
-        case ops.Transpose():
-            strides = _strides(node.inputs[0].shape)
-            return [_walk(task, node.shape, View(task.x, [strides[axis] for axis in op.order]), y)]
-    return [_walk(task, node.shape, View(task.x, y.strides), y)]
+class Axis(NamedTuple):
+    """As elementwise.cl reads it: a size, and each view's stride."""
+
+    size: int
+    x: int
+    other: int
+    y: int
 
 
-def _concat(task: Task, axis: int, y: View) -> list[Stage]:
-    stages = []
-    for source in task.node.inputs:
-        stages.append(_walk(task, source.shape, View(task.operand(source), _broadcast(source, len(source.shape))), y))
-        y = y._replace(first=y.first + source.shape[axis] * y.strides[axis])
-    return stages
+def binary(task: Task, op: ops.Binary) -> list[Stage]:
+    x, other = (_input(task, source).broadcast(task.node.shape) for source in task.node.inputs)
+    return [_walk(task, x, _output(task), op.function, other)]
 
 
-def _walk(task: Task, shape: Shape, x: View, y: View, function: str = "none", other: View | None = None) -> Stage:
+def move(task: Task, op: ops.Slice | ops.Transpose | ops.Concat) -> list[Stage]:
+    inputs = [_input(task, source) for source in task.node.inputs]
+    return [_walk(task, source, target) for source, target in strided_copies(op, inputs, _output(task))]
+
+
+def copy(task: Task) -> list[Stage]:
+    """In memory order. The epilogue does whatever converts or activates."""
+    y = _output(task)
+    return [_walk(task, replace(y, operand=task.x), y)]
+
+
+def _input(task: Task, source: Tensor) -> OperandView:
+    strides = row_major_strides(source.shape)
+    if not source.batched and len(source.shape) == len(task.node.shape):
+        strides = (0, *strides[1:])  # every image reads the same constant
+    return OperandView(0, source.shape, strides, task.operand(source))
+
+
+def _output(task: Task) -> OperandView:
+    return OperandView(0, task.node.shape, row_major_strides(task.node.shape), task.y)
+
+
+def _walk(
+    task: Task, x: OperandView, y: OperandView, function: str = "none", other: OperandView | None = None
+) -> Stage:
     other = other or x
-    axes = _merge_axes(shape, (x, other, y))
+    inner, *outer = _merged_axes(y.shape, x, other, y)
     # The kernel takes the innermost axis four at a time, which needs neighbours or one value repeated.
-    if len(axes) == 1 or axes[0][3] != 1 or not set(axes[0][1:]) <= {0, 1}:
-        axes.insert(0, [1, 1, 1, 1])
-    (length, *steps), *outer = axes
-    aligned = [
-        step == 1 and all(count % 4 == 0 for count in (length, view.first, *(axis[column] for axis in outer)))
-        for column, (view, step) in enumerate(zip((x, other, y), steps, strict=True), 1)
-    ]
+    if not outer or inner.y != 1 or not {inner.x, inner.other} <= {0, 1}:
+        inner, outer = Axis(1, 1, 1, 1), [inner, *outer]
+
+    def describe(name: str, view: OperandView) -> Values:
+        return view.operand.describe(name, is_aligned(name, view))
+
+    def is_aligned(name: str, view: OperandView) -> bool:
+        counts = [inner.size, view.start, *(getattr(axis, name) for axis in outer)]
+        return getattr(inner, name) == 1 and all(count % 4 == 0 for count in counts)
+
     table = task.device.upload(np.array(outer, np.int32))
     places = {"x": x.operand.place, "other": other.operand.place, "axes": table, **task.results}
-    walk = {"rank": len(outer), "length": length, "x_first": x.first, "y_first": y.first}
-    repeats = {"x_repeats": not steps[0], "other_repeats": not steps[1]}
-    values = x.operand.describe("x", aligned[0]) | other.operand.describe("other", aligned[1])
-    values |= task.epilogue(aligned[2]) | Values(traits={"function": function, **walk, **repeats})
-    device, items = task.device, math.prod(shape) // length * ceil_div(length, 4)
+    walk = {"rank": len(outer), "length": inner.size, "x_first": x.start, "y_first": y.start}
+    repeats = {"x_repeats": inner.x == 0, "other_repeats": inner.other == 0}
+    values = describe("x", x) | describe("other", other) | task.epilogue(is_aligned("y", y))
+    values |= Values(traits={"function": function, **walk, **repeats})
+    device, items = task.device, math.prod(axis.size for axis in outer) * ceil_div(inner.size, 4)
     return lambda batch: flat(device, "elementwise", places, values, batch * items)
 
 
-def _merge_axes(shape: Shape, views: Sequence[View]) -> list[list[int]]:
-    """Each axis's size and strides, innermost first. Axes that all views walk as one are merged, but for the batch."""
-    batch, *rest = ([size, *(view.strides[axis] for view in views)] for axis, size in enumerate(shape))
-    merged: list[list[int]] = []
-    for size, *strides in reversed(rest):
-        if merged and strides == [merged[-1][0] * stride for stride in merged[-1][1:]]:
-            merged[-1][0] *= size
-        elif size > 1:
-            merged.append([size, *strides])
+def _merged_axes(shape: Shape, *views: View) -> list[Axis]:
+    """Innermost first. Axes that all views walk as one are merged, but for the batch."""
+    batch, *rest = (Axis(size, *(view.strides[index] for view in views)) for index, size in enumerate(shape))
+    merged: list[Axis] = []
+    for axis in reversed(rest):
+        if merged and _continues(axis, merged[-1]):
+            merged[-1] = merged[-1]._replace(size=merged[-1].size * axis.size)
+        elif axis.size > 1:
+            merged.append(axis)
     return [*merged, batch]
 
 
-def _strides(shape: Shape) -> list[int]:
-    return [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
-
-
-def _broadcast(source: Tensor, rank: int) -> list[int]:
-    shape = (1,) * (rank - len(source.shape)) + source.shape
-    strides = [stride if size > 1 else 0 for size, stride in zip(shape, _strides(shape), strict=True)]
-    return [source.type.size if source.batched else 0, *strides[1:]]
+def _continues(outer: Axis, inner: Axis) -> bool:
+    """Whether a step along `outer` is, in every view, the step after the last along `inner`."""
+    return (outer.x, outer.other, outer.y) == (inner.size * inner.x, inner.size * inner.other, inner.size * inner.y)

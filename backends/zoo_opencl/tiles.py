@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from zoo.backend import ceil_div, round_up
 from zoo_opencl.device import Device
-from zoo_opencl.launch import ceil_div, round_up
 
 MAX_DEPTH = 32
 

@@ -5,14 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from zoo.backend import Group
+from zoo.backend import Group, ceil_div, winograd_matrices
 from zoo.graph import TensorType, ops
 from zoo_opencl.filters import Filter
 from zoo_opencl.gemm import Gemm
-from zoo_opencl.launch import Launch, Stage, Values, ceil_div, flat
+from zoo_opencl.launch import Launch, Stage, Values, flat
 from zoo_opencl.task import Operand, Task
-
-POINTS = np.array([0, 0.5**0.5, -(0.5**0.5), 2**0.5, -(2**0.5)])  # and infinity, as in winograd.cl
 
 
 def suits_winograd(layer: Filter) -> bool:
@@ -54,6 +52,5 @@ def winograd(task: Task, layer: Filter) -> list[Stage]:
 
 def _transform(weights: np.ndarray) -> np.ndarray:
     """Each 3x3 kernel's polynomial at each pair of points, as the weights of a 1x1 convolution with 36 groups."""
-    gaps = POINTS[:, None] - POINTS + np.eye(len(POINTS))
-    rows = np.vstack([np.vander(POINTS, 3, increasing=True) / gaps.prod(axis=1, keepdims=True), [0, 0, 1]])
+    rows = np.array(winograd_matrices(4).weights)
     return (np.kron(rows, rows).astype(np.float32) @ weights.reshape(-1, 9).T).reshape(-1, weights.shape[1], 1, 1)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from zoo import limits
+from zoo.backend.integers import round_up
 
 Key = TypeVar("Key", bound=Hashable)
 
@@ -26,7 +27,7 @@ def plan_arena(sizes: Mapping[Key, int], steps: Iterable[Iterable[Key]], alignme
     for index, keys in enumerate(touched):
         for key in keys:
             if key not in spans:
-                spans[key] = _take(free, -(-sizes[key] // alignment) * alignment)
+                spans[key] = _take(free, round_up(sizes[key], alignment))
         for key in keys:
             if last_use[key] == index and spans[key]:
                 _give_back(free, spans[key])

@@ -1,5 +1,6 @@
 // What the two ends of Winograd's F(4x4, 3x3) share. Between them, each 6x6 patch is one pixel of a 1x1 convolution
-// with 36 groups. The points are 0, +-NEAR, +-FAR and infinity. A work item takes one quad of channels of a patch.
+// with 36 groups. The points are 0, +-FAR, +-NEAR and infinity, as in zoo.backend.WINOGRAD_POINTS. A work item takes
+// one quad of channels of a patch.
 
 #define NEAR M_SQRT1_2_F
 #define FAR M_SQRT2_F

@@ -6,10 +6,10 @@ INLINE void spread(float4 *d, int gap) {
     const float4 near_even = multiply_add(-2, d2, d4), near_odd = multiply_add(-2, d1, d3);
     const float4 far_even = multiply_add(-0.5f, d2, d4), far_odd = multiply_add(-0.5f, d1, d3);
     d[0] = multiply_add(-2.5f, d2, d0 + d4);
-    d[gap] = multiply_add(NEAR, near_odd, near_even);
-    d[2 * gap] = multiply_add(-NEAR, near_odd, near_even);
-    d[3 * gap] = multiply_add(FAR, far_odd, far_even);
-    d[4 * gap] = multiply_add(-FAR, far_odd, far_even);
+    d[gap] = multiply_add(FAR, far_odd, far_even);
+    d[2 * gap] = multiply_add(-FAR, far_odd, far_even);
+    d[3 * gap] = multiply_add(NEAR, near_odd, near_even);
+    d[4 * gap] = multiply_add(-NEAR, near_odd, near_even);
     d[5 * gap] = multiply_add(-2.5f, d3, d1 + d5);
 }
 

@@ -2,8 +2,8 @@
 
 // Six values, `gap` apart, become the first four.
 INLINE void collect(float4 *m, int gap) {
-    const float4 near_even = m[gap] + m[2 * gap], near_odd = m[gap] - m[2 * gap];
-    const float4 far_even = m[3 * gap] + m[4 * gap], far_odd = m[3 * gap] - m[4 * gap];
+    const float4 far_even = m[gap] + m[2 * gap], far_odd = m[gap] - m[2 * gap];
+    const float4 near_even = m[3 * gap] + m[4 * gap], near_odd = m[3 * gap] - m[4 * gap];
     m[0] += near_even + far_even;
     m[gap] = multiply_add(NEAR, near_odd, times(FAR, far_odd));
     m[2 * gap] = multiply_add(0.5f, near_even, times(2, far_even));
