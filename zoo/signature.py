@@ -41,6 +41,9 @@ class Port:
         return x.transpose(TO_NHWC) if self.transposed else x
 
     def from_graph(self, y: Any) -> Any:
+        if self.dtype == object:  # its shape depends on the data, so the items of a batch cannot be stacked
+            items = [np.array(item) for item in y]
+            return items[0] if len(items) == 1 else items
         if self.fixed_batch:
             runs = y.shape[0]
             if self.shape:

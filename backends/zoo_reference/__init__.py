@@ -4,18 +4,19 @@ import zoo
 from zoo.backend import Backend, Executable
 from zoo.graph import DType, Graph, Tensor
 from zoo_reference.interpreter import Interpreter
+from zoo_reference.operators import is_defined
 
 
 class Reference(Backend):
     name = "reference"
     api_version = 1
-    dtypes = frozenset(DType)
+    dtypes = frozenset({DType.F32, DType.BF16, DType.F16, DType.U8, DType.I8, DType.I32})
 
     def describe(self) -> str:
         return "NumPy"
 
     def decline(self, node: Tensor) -> str | None:
-        return None
+        return None if is_defined(node.op) else f"it has no operator {type(node.op).__name__}"
 
     def compile(self, region: Graph) -> Executable:
         return Interpreter(region)

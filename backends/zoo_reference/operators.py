@@ -11,6 +11,8 @@ from zoo.graph import ops, resize_taps
 
 Array = np.ndarray
 
+_QUERIES_AT_ONCE = 128
+
 
 def _erf(x: Array) -> Array:
     return np.vectorize(math.erf, otypes=[np.float32])(x)
@@ -51,6 +53,10 @@ def evaluate(op: ops.Op, *inputs: Array) -> Array:
     raise NotImplementedError(op)
 
 
+def is_defined(op: ops.Op) -> bool:
+    return type(op) in evaluate.registry
+
+
 @evaluate.register
 def _conv(op: ops.Conv, x: Array, weights: Array, bias: Array) -> Array:
     windows = _windows(x, op.window(weights.shape), op.stride, op.padding, 0)
@@ -72,6 +78,32 @@ def _deconv(op: ops.Deconv, x: Array, weights: Array, bias: Array) -> Array:
 @evaluate.register
 def _matmul(op: ops.MatMul, x: Array, weights: Array, bias: Array) -> Array:
     return x @ weights.T + bias
+
+
+@evaluate.register
+def _batch_matmul(op: ops.BatchMatMul, x: Array, y: Array) -> Array:
+    return x @ y
+
+
+@evaluate.register
+def _attention(op: ops.Attention, *inputs: Array) -> Array:
+    """A block of queries at a time, so that memory is linear in the tokens."""
+    queries, keys, values = (x.reshape(*x.shape[:-1], op.heads, -1).swapaxes(-2, -3) for x in inputs[:3])
+    bias = np.broadcast_to(inputs[3] if len(inputs) > 3 else np.float32(0), (*queries.shape[:-1], keys.shape[-2]))
+    blocks = []
+    for first in range(0, queries.shape[-2], _QUERIES_AT_ONCE):
+        block = np.s_[..., first : first + _QUERIES_AT_ONCE, :]
+        scores = queries[block] @ keys.swapaxes(-1, -2) * np.float32(op.scale) + bias[block]
+        blocks.append(_softmax(ops.Softmax(), scores) @ values)
+    return np.concatenate(blocks, axis=-2).swapaxes(-2, -3).reshape(*inputs[0].shape[:-1], -1)
+
+
+@evaluate.register
+def _normalize(op: ops.Normalize, x: Array, scale: Array, shift: Array) -> Array:
+    groups = x.astype(np.float64).reshape(*x.shape[: op.axis], -1, op.groups, x.shape[-1] // op.groups)
+    centred = groups - groups.mean(axis=(-3, -1), keepdims=True)
+    deviation = np.sqrt((centred * centred).mean(axis=(-3, -1), keepdims=True) + op.epsilon)
+    return ((centred / deviation).reshape(x.shape) * scale + shift).astype(x.dtype)
 
 
 @evaluate.register

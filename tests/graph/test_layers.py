@@ -6,9 +6,9 @@ from functools import partial
 import numpy as np
 import pytest
 from onnx import TensorProto, helper, numpy_helper
-from tests.onnx import oracle
 
 import zoo
+from tests.formats.onnx import oracle
 from tests.formats.onnx.oracle import noise
 from zoo import graph as g
 

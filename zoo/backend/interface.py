@@ -22,6 +22,7 @@ class Settings:
     threads: int = field(default_factory=usable_cores)
     fast_math: bool = False
     options: Mapping[str, Any] = field(default_factory=dict)  # a backend is given only those that it declares
+    any_size: bool = False  # this backend will be asked to compile the same network again, for other input sizes
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,13 @@
 """What models and importers give to `zoo.load`."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from numpy.typing import ArrayLike
 
-from zoo.graph import Graph
+from zoo.graph import Graph, Shape
 from zoo.quantization.scales import Ranges
 from zoo.signature import Layout, Signature
 from zoo.vision.recipe import Recipe
@@ -26,6 +26,12 @@ class Network:
     checkpoint: FileReader | None = None  # reads a file given as `weights=`; by default, safetensors
     ranges: Callable[[], Ranges] | None = None  # reads those of `weights`, for int8
     data_files: tuple[Path, ...] = ()  # those beside a model file that hold its constants
+    metadata: Mapping[str, str] = field(default_factory=dict)  # what a file says about itself
+    # For a network that takes any size: the axes of each input that may differ from call to call, and a function that
+    # builds the network for other input shapes, quickly, or raises `Error`. `graph` is then for one typical size. Axes
+    # and shapes leave out a batch axis of ours (`fixed_batch`), and axis 0 is open only if a node mixes its items.
+    open_axes: tuple[tuple[int, ...], ...] = ()
+    resized: "Callable[[Sequence[Shape]], Network] | None" = None
 
     def signature(self, layout: Layout, device_arrays: tuple[type, ...] = ()) -> Signature:
         """The arrays that callers pass and get. `layout` is their wish, which a file's own overrides."""

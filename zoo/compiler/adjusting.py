@@ -1,32 +1,31 @@
 """Lazy changes to a filter's weights or bias, by one number for each output."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from zoo.graph import Tensor, lazy_constant, ops
-
-Read = Callable[[], np.ndarray]
+from zoo.graph import Tensor, digest_of, lazy_constant, ops
 
 
-def by_output(function: np.ufunc, source: Tensor, numbers: Read) -> Tensor:
-    """function(source, numbers) as a constant, where `numbers` gives one value, or one for each index of axis 0."""
+def by_output(function: np.ufunc, source: Tensor, numbers: Tensor) -> Tensor:
+    """function(source, numbers), where the constant `numbers` has one value, or one for each index of axis 0."""
     assert isinstance(source.op, ops.Constant)
-    return lazy_constant(_Adjusted(source.op.read, function, numbers), source.type, source.name)
+    # Any number of layers may fold into one filter, so changes make a flat list, and never nest.
+    earlier = source.op.read if isinstance(source.op.read, _Adjusted) else _Adjusted(source, ())
+    adjusted = _Adjusted(earlier.source, (*earlier.changes, (function, numbers)))
+    return lazy_constant(adjusted, source.type, source.name, adjusted.digest)
 
 
 @dataclass(frozen=True, eq=False)
 class _Adjusted:
-    source: Read
-    function: np.ufunc
-    numbers: Read
+    source: Tensor
+    changes: tuple[tuple[np.ufunc, Tensor], ...]
 
     def __call__(self) -> np.ndarray:
-        changes = [self]  # gathered in a loop, since any number of layers may fold into one filter
-        while isinstance(changes[-1].source, _Adjusted):
-            changes.append(changes[-1].source)
-        values = changes[-1].source()
-        for change in reversed(changes):
-            values = change.function(values, change.numbers().reshape(-1, *[1] * (values.ndim - 1)))
+        values = self.source.read()
+        for function, numbers in self.changes:
+            values = function(values, numbers.read().reshape(-1, *[1] * (values.ndim - 1)))
         return values
+
+    def digest(self) -> bytes:
+        return digest_of(self.source.digest, [(function.__name__, x.digest) for function, x in self.changes])

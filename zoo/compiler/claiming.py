@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 
 from zoo.backend.interface import Backend, Settings
+from zoo.compiler.host import Host
 from zoo.errors import Error
-from zoo.graph import Graph, Tensor
+from zoo.graph import Graph, Tensor, ops
 
 FALLBACKS = ("neon", "reference")
 
@@ -30,7 +31,7 @@ class Backends(dict[str, Backend]):
         return self._find(target).name
 
     def __missing__(self, name: str) -> Backend:
-        kind = self._find(name)
+        kind = Host if name == Host.name else self._find(name)
         options = {key: value for key, value in self.settings.options.items() if key in kind.options}
         return self.setdefault(name, kind(replace(self.settings, options=options)))
 
@@ -39,6 +40,9 @@ def claim(graph: Graph, targets: Sequence[str], backends: Backends) -> dict[Tens
     """Asks a node's target hint first, then the targets in order, then the fallbacks."""
     claims = {}
     for node in graph.nodes:
+        if isinstance(node.op, ops.Host):
+            claims[node] = Claim(backends[Host.name].name, {}, as_asked=True)
+            continue
         hinted = [backends.name_of(node.hints.target)] if node.hints.target else []
         declined: dict[str, str] = {}
         for name in dict.fromkeys([*hinted, *targets, *FALLBACKS]):

@@ -1,16 +1,18 @@
 """A bound, simplified graph, compiled region by region."""
 
+import time
 import warnings
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from zoo.backend.interface import Executable
 from zoo.compiler.claiming import Backends, claim, regions
+from zoo.compiler.host import Host
 from zoo.compiler.plan import Plan
 from zoo.errors import Error, Notice
-from zoo.graph import Graph, Tensor
+from zoo.graph import Graph, Tensor, ops
 
 
 class Program:
@@ -23,6 +25,11 @@ class Program:
         claims = claim(graph, targets, backends)
         if unknown := sorted(set(settings.options).difference(*(backend.options for backend in backends.values()))):
             raise Error(f"Neither the model nor {' nor '.join(backends)} takes {', '.join(map(repr, unknown))}.")
+        hosted = [node for node in graph.nodes if isinstance(node.op, ops.Host)]
+        if hosted and strict:
+            layers = f"{_first_of([node.name for node in hosted])} would run on the host ({hosted[0].op.kind})"
+            raise Error(f"With strict=True, the model must run as asked, but {layers}.")
+        self._host = cast(Host, backends[Host.name]) if hosted else None
         self._regions: list[Graph] = []
         self.executables: list[Executable] = []
         try:
@@ -37,12 +44,14 @@ class Program:
             self.close()
             raise
         self.max_batch = min((executable.max_batch for executable in self.executables), default=1)
-        self._computed = frozenset(graph.nodes)
+        # An output that is an input, a constant or a repeat of another output needs an array of its own.
+        computed = set(graph.nodes)
+        self._needs_copy = [x not in computed or x in graph.outputs[:index] for index, x in enumerate(graph.outputs)]
 
     @property
     def device_arrays(self) -> tuple[type, ...]:
         """The types other than NumPy's that `run` takes: a backend's own, if it computes every output."""
-        whole = len(self.executables) == 1 and self._computed.issuperset(self.graph.outputs)
+        whole = len(self.executables) == 1 and not any(self._needs_copy)
         return self.executables[0].device_arrays if whole else ()
 
     def run(self, inputs: Sequence[Any]) -> list[Any]:
@@ -67,10 +76,13 @@ class Program:
 
     def _run_chunk(self, inputs: Sequence[Any]) -> list[Any]:
         values = dict(zip(self.graph.inputs, inputs, strict=True))
+        start = time.perf_counter()
         for _ in self._walk(values):
             pass
-        batch = inputs[0].shape[0]
-        return [values[x] if x in self._computed else _copy(x, values, batch) for x in self.graph.outputs]
+        if self._host:
+            self._host.end_call(time.perf_counter() - start)
+        batch, outputs = inputs[0].shape[0], zip(self.graph.outputs, self._needs_copy, strict=True)
+        return [_copy(x, values, batch) if needs_copy else values[x] for x, needs_copy in outputs]
 
     def _walk(self, values: dict[Tensor, Any]) -> Iterator[tuple[Executable, list[Any]]]:
         """Runs each region into `values`, and then yields it with its operands."""
@@ -81,14 +93,15 @@ class Program:
             yield executable, operands
 
     def _report_departures(self, strict: bool) -> None:
-        lines = [
-            f"layer {names[0]!r}{f' and {len(names) - 1} more' if names[1:] else ''}: {departure}"
-            for departure, names in self.plan.departures().items()
-        ]
+        lines = [f"{_first_of(names)}: {departure}" for departure, names in self.plan.departures().items()]
         if lines and strict:
             raise Error(f"With strict=True, the model must run as asked, but {'; '.join(lines)}.")
         if lines:
             warnings.warn(f"The model does not run as asked: {'; '.join(lines)}.", Notice, stacklevel=4)
+
+
+def _first_of(layers: Sequence[str]) -> str:
+    return f"layer {layers[0]!r} and {len(layers) - 1} more" if layers[1:] else f"layer {layers[0]!r}"
 
 
 def _item_shape(output: Tensor) -> tuple[int, ...]:
@@ -96,5 +109,4 @@ def _item_shape(output: Tensor) -> tuple[int, ...]:
 
 
 def _copy(output: Tensor, values: dict[Tensor, Any], batch: int) -> np.ndarray:
-    """An output that is an input or a constant, as an array of its own."""
     return np.broadcast_to(values[output] if output.batched else output.read(), (batch, *_item_shape(output))).copy()

@@ -37,7 +37,7 @@ def fold_constant(node: Tensor, reference: Backend) -> Tensor:
     def read() -> np.ndarray:
         return reference.compile(Graph((), node)).run(())[0]
 
-    return lazy_constant(read, node.type, node.name)
+    return lazy_constant(read, node.type, node.name, lambda: Graph((), node).digest)
 
 
 def scale_after_filter(node: Tensor) -> Tensor | None:
@@ -46,7 +46,7 @@ def scale_after_filter(node: Tensor) -> Tensor | None:
         return None
     producer, factor = match
     x, weights, bias = producer.inputs
-    return replace(producer, inputs=(x, *(by_output(np.multiply, part, factor.read) for part in (weights, bias))))
+    return replace(producer, inputs=(x, *(by_output(np.multiply, part, factor) for part in (weights, bias))))
 
 
 def shift_after_filter(node: Tensor) -> Tensor | None:
@@ -55,7 +55,7 @@ def shift_after_filter(node: Tensor) -> Tensor | None:
         return None
     producer, shift = match
     x, weights, bias = producer.inputs
-    return replace(producer, inputs=(x, weights, by_output(np.add, bias, shift.read)))
+    return replace(producer, inputs=(x, weights, by_output(np.add, bias, shift)))
 
 
 def padding_before_conv(node: Tensor) -> Tensor | None:

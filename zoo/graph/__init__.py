@@ -1,8 +1,10 @@
 """Immutable, typed graphs, and the layer functions that build them."""
 
 from zoo.graph import ops
+from zoo.graph.digests import digest_of
 from zoo.graph.graph import Graph
 from zoo.graph.hints import Hints, hints
+from zoo.graph.layers.attention import attention, matmul
 from zoo.graph.layers.elementwise import (
     absolute,
     add,
@@ -28,13 +30,13 @@ from zoo.graph.layers.elementwise import (
     swish,
     tanh,
 )
-from zoo.graph.layers.normalization import batch_norm, local_response_norm, scale
+from zoo.graph.layers.normalization import batch_norm, group_norm, instance_norm, layer_norm, local_response_norm, scale
 from zoo.graph.layers.pooling import average_pool, l2_pool, max_pool, resize
 from zoo.graph.layers.shaping import channel_shuffle, concat, crop, dummy, flatten, pad, reshape, split, transpose
-from zoo.graph.layers.weighted import conv, deconv, depthwise_conv, fully_connected
+from zoo.graph.layers.weighted import conv, deconv, dense, depthwise_conv, fully_connected
 from zoo.graph.numbers import decode, encode, fixed_point, requantize
 from zoo.graph.sampling import resize_taps
-from zoo.graph.tensor import Tensor, apply, binary, constant, input, lazy_constant, parameter
+from zoo.graph.tensor import Tensor, apply, binary, constant, host, input, lazy_constant, parameter
 from zoo.graph.types import DType, Quantization, Shape, TensorType
 
 __all__ = [
@@ -48,6 +50,7 @@ __all__ = [
     "absolute",
     "add",
     "apply",
+    "attention",
     "average_pool",
     "batch_norm",
     "binary",
@@ -59,8 +62,10 @@ __all__ = [
     "crop",
     "decode",
     "deconv",
+    "dense",
     "depthwise_conv",
     "dequantize",
+    "digest_of",
     "dummy",
     "elu",
     "encode",
@@ -69,15 +74,20 @@ __all__ = [
     "flatten",
     "fully_connected",
     "gelu",
+    "group_norm",
     "hard_swish",
     "hints",
+    "host",
     "identity",
     "input",
+    "instance_norm",
     "l2_pool",
+    "layer_norm",
     "lazy_constant",
     "leaky_relu",
     "linear",
     "local_response_norm",
+    "matmul",
     "max_pool",
     "multiply",
     "ops",

@@ -8,6 +8,7 @@ from functools import cached_property
 from zoo import limits
 from zoo.errors import Error
 from zoo.graph import ops
+from zoo.graph.digests import digest_of
 from zoo.graph.tensor import Tensor
 
 
@@ -48,6 +49,19 @@ class Graph:
             for source in node.inputs:
                 found[source].append(node)
         return found
+
+    @cached_property
+    def digest(self) -> bytes:
+        """Bound graphs with equal digests compute the same, in the same way. Names do not count."""
+        numbers = {tensor: number for number, tensor in enumerate(self.tensors)}
+        parts: list[object] = [len(self.inputs), [numbers[x] for x in self.outputs]]
+        for x in self.tensors:
+            assert not isinstance(x.op, ops.Host | ops.Parameter), f"what {x} holds is unknown"
+            if isinstance(x.op, ops.Constant):
+                parts.append(x.digest)
+            else:
+                parts.append((x.op, [numbers[source] for source in x.inputs], x.type, x.hints))
+        return digest_of(*parts)
 
     def is_output(self, tensor: Tensor) -> bool:
         return tensor in self._output_set

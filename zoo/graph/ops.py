@@ -7,7 +7,7 @@ no operator touches it.
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 import numpy as np
 
@@ -86,6 +86,7 @@ class Constant(Op):
     """A fixed array, made afresh by each `read()` so that only its reader's packed copy stays in memory."""
 
     read: Callable[[], np.ndarray] = field(repr=False)
+    digest: Callable[[], bytes] | None = field(default=None, repr=False)  # see `lazy_constant`
 
     def __reduce__(self) -> tuple[type, tuple[Callable[[], np.ndarray]]]:
         return Constant, (self.read().view,)  # the values travel, since `read` is often a closure
@@ -148,6 +149,65 @@ class MatMul(Op):
         require(len(x) > 1 and weights[1:] == x[-1:], f"weights {weights} do not suit input {x}")
         require(bias == weights[:1], f"bias {bias} does not suit {weights[0]} outputs")
         return (*x[:-1], weights[0])
+
+
+@dataclass(frozen=True)
+class BatchMatMul(Op):
+    """x (..., M, K) @ y (..., K, N), a product of two activations. Their leading axes are the same."""
+
+    def shape(self, *inputs: Shape) -> Shape:
+        x, y = inputs
+        require(len(x) > 2 and x[:-2] == y[:-2], f"{x} and {y} must be matrices behind the same leading axes")
+        require(x[-1] == y[-2], f"the rows of {x} do not suit the columns of {y}")
+        return (*x[:-1], y[-1])
+
+
+@dataclass(frozen=True)
+class Attention(Op):
+    """softmax(scale * queries @ keys transposed + bias) @ values, for each head.
+
+    Inputs: queries (..., Q, heads * width), keys (..., K, heads * width), values (..., K, heads * value width) and,
+    optionally, a constant f32 bias that broadcasts to (..., heads, Q, K). Each head has a run of the last axis.
+    """
+
+    heads: int
+    scale: float
+
+    def shape(self, *inputs: Shape) -> Shape:
+        queries, keys, values, *bias = inputs
+        leading = queries[:-2]
+        require(leading and leading == keys[:-2] == values[:-2], f"{inputs[:3]} must have the same leading axes")
+        require(queries[-1] == keys[-1], f"queries {queries} and keys {keys} must have the same channels")
+        require(keys[-2] == values[-2], f"keys {keys} and values {values} must have the same tokens")
+        divides = self.heads > 0 and queries[-1] % self.heads == values[-1] % self.heads == 0
+        require(divides, f"{self.heads} heads do not divide {queries[-1]} and {values[-1]} channels")
+        scores = (*leading, self.heads, queries[-2], keys[-2])
+        for shape in bias:
+            sizes = zip(reversed(shape), reversed(scores), strict=False)
+            fits = len(shape) <= len(scores) and all(size in (1, whole) for size, whole in sizes)
+            require(fits, f"the bias {shape} does not broadcast to the scores {scores}")
+        return (*queries[:-1], values[-1])
+
+
+@dataclass(frozen=True)
+class Normalize(Op):
+    """(x - mean) / sqrt(variance + epsilon) * scale + shift. Inputs: x, and f32 constants scale and shift (channels,).
+
+    The mean and variance are taken over every axis from `axis` on, for each of `groups` equal runs of the last axis.
+    Layer norm has the last axis and one group. Group norm has axis 1, and instance norm also a group for each channel.
+    """
+
+    axis: int
+    groups: int = 1
+    epsilon: float = 1e-5
+
+    def shape(self, *inputs: Shape) -> Shape:
+        x, scale, shift = inputs
+        _require_axis(self.axis, x)
+        require(self.groups > 0 and x[-1] % self.groups == 0, f"{self.groups} groups do not divide {x[-1]} channels")
+        require(scale == shift == x[-1:], f"scale {scale} and shift {shift} do not suit {x[-1]} channels")
+        require(self.epsilon >= 0, f"epsilon {self.epsilon} must not be negative")
+        return x
 
 
 @dataclass(frozen=True)
@@ -328,3 +388,15 @@ class Quantize(Op):
 @dataclass(frozen=True)
 class Dequantize(Op):
     """To f32."""
+
+
+@dataclass(frozen=True)
+class Host(Op):
+    """A step of a model file that is too rare and too cheap to be an operator. No backend sees one; `host` makes it."""
+
+    operator: str  # as the file calls it
+    compute: Callable[..., Any] = field(repr=False)
+
+    @property
+    def kind(self) -> str:
+        return self.operator

@@ -4,6 +4,8 @@ import operator
 import reprlib
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,9 +13,10 @@ from numpy.typing import ArrayLike
 from zoo import limits
 from zoo.errors import Error
 from zoo.graph import ops
+from zoo.graph.digests import digest_of
 from zoo.graph.hints import Hints, current_hints
 from zoo.graph.ops import require
-from zoo.graph.types import DType, Quantization, Shape, TensorType
+from zoo.graph.types import FLOATS, QUANTIZED, DType, Quantization, Shape, TensorType
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -31,8 +34,9 @@ class Tensor:
         whole_sizes(self.shape, self.name)
         require(min(self.shape, default=1) > 0, f"Layer {self.name!r} would have the empty shape {self.shape}.")
         limits.enforce(f"Layer {self.name!r}", self.type.nbytes, limits.TENSOR_BYTES, "bytes")
-        integer = self.dtype in (DType.U8, DType.I8, DType.I32)
-        require(integer == bool(self.type.quantization), f"Layer {self.name!r}: integers, and only they, need a scale.")
+        if self.type.quantization or not isinstance(self.op, ops.Input | ops.Host):
+            suits = self.dtype in (QUANTIZED if self.type.quantization else FLOATS)
+            require(suits, f"Layer {self.name!r}: integers, and only they, need a scale.")
         batched = isinstance(self.op, ops.Input) or any(source.batched for source in self.inputs)
         per_channel = self.type.quantization and isinstance(self.type.quantization.scale, tuple)
         require(not (batched and per_channel), f"Layer {self.name!r} takes one scale: only weights have one a channel.")
@@ -60,6 +64,11 @@ class Tensor:
     @property
     def multiplies(self) -> int:
         """Multiply-adds for one image, counted as a direct convolution does them."""
+        if isinstance(self.op, ops.BatchMatMul):
+            return self.type.size * self.inputs[0].shape[-1]
+        if isinstance(self.op, ops.Attention):
+            queries, keys = self.inputs[:2]
+            return (queries.type.size + self.type.size) * keys.shape[-2]
         if not isinstance(self.op, ops.Filter | ops.MatMul):
             return 0
         x, weights, _ = self.inputs
@@ -70,6 +79,12 @@ class Tensor:
         """A constant's values, as its number type stores them. Treat them as read-only."""
         assert isinstance(self.op, ops.Constant), f"{self} is no constant"
         return self.op.read()
+
+    @cached_property
+    def digest(self) -> bytes:
+        """Constants with equal digests have equal types and values."""
+        assert isinstance(self.op, ops.Constant), f"{self} is no constant"
+        return digest_of(self.type, self.op.digest() if self.op.digest else self.op.read())
 
     def __repr__(self) -> str:
         return f"<{self.op.kind} {self.name!r} {self.type}>"
@@ -102,9 +117,9 @@ class Tensor:
 Operand = Tensor | ArrayLike
 
 
-def input(shape: Sequence[int], name: str = "input") -> Tensor:
-    """A float32 input. `shape` is that of one item, without the batch: (height, width, channels) for an image."""
-    return Tensor(ops.Input(), (), TensorType((1, *whole_sizes(shape, name))), name)
+def input(shape: Sequence[int], name: str = "input", dtype: DType = DType.F32) -> Tensor:
+    """An input. `shape` is that of one item, without the batch: (height, width, channels) for an image."""
+    return Tensor(ops.Input(), (), TensorType((1, *whole_sizes(shape, name)), dtype), name)
 
 
 def parameter(
@@ -129,9 +144,27 @@ def constant(
     return lazy_constant(stored.view, TensorType(stored.shape, dtype, quantization), name)
 
 
-def lazy_constant(read: Callable[[], np.ndarray], type: TensorType, name: str) -> Tensor:
-    """A fixed array that is made only when a backend asks for it."""
-    return Tensor(ops.Constant(read), (), type, name)
+def lazy_constant(
+    read: Callable[[], np.ndarray], type: TensorType, name: str, digest: Callable[[], bytes] | None = None
+) -> Tensor:
+    """A fixed array that is made only when a backend asks for it.
+
+    digest: gives the `digest_of` all that decides the values, so that a backend which has them packed need not read
+        them. Without it, the values are read and hashed.
+    """
+    return Tensor(ops.Constant(read, digest), (), type, name)
+
+
+def host(operator: str, compute: Callable[..., Any], *inputs: Tensor, type: TensorType, name: str) -> Tensor:
+    """A node that `compute` gives in Python, one item of the batch at a time.
+
+    It is passed each input without the batch axis, or whole if that is a constant, and must not change them. It gives
+    an array of `type` without the batch axis or, for the type `TensorType((1,), DType.OPAQUE)`, any object.
+    """
+    require_tensors(*inputs)
+    require(any(x.batched for x in inputs), f"Layer {name!r} depends on no input. Make it a constant.")
+    require(type.shape[:1] == (1,), f"Layer {name!r} needs a type whose axis 0 is the batch, not {type}.")
+    return Tensor(ops.Host(operator, compute), inputs, type, name)
 
 
 def apply(
@@ -195,6 +228,13 @@ def _default_name(op: ops.Op, lead: Tensor) -> str:
 def _check_batch(op: ops.Op, inputs: Sequence[Tensor], shape: Shape) -> None:
     if isinstance(op, ops.Filter | ops.MatMul):
         require(not any(source.batched for source in inputs[1:]), "weights and bias cannot depend on an input")
+    elif isinstance(op, ops.Normalize):
+        require(not any(source.batched for source in inputs[1:]), "scale and shift cannot depend on an input")
+    elif isinstance(op, ops.Attention):
+        require(not any(source.batched for source in inputs[3:]), "the bias cannot depend on an input")
+        require(len({source.batched for source in inputs[:3]}) == 1, "only the bias may be a constant")
+    elif isinstance(op, ops.BatchMatMul):
+        require(inputs[0].batched == inputs[1].batched, "a product with a constant is a MatMul")
     for source in inputs:
         if source.batched:
             aligned = not isinstance(op, ops.Binary) or len(source.shape) == len(shape)
@@ -203,6 +243,7 @@ def _check_batch(op: ops.Op, inputs: Sequence[Tensor], shape: Shape) -> None:
 
 def _check_number_types(op: ops.Op, inputs: Sequence[Tensor], dtype: DType | None) -> None:
     dtypes = [source.dtype for source in inputs]
+    require(all(source.type.is_real for source in inputs), "only host nodes take plain integers")
     require(isinstance(op, ops.Quantize) == bool(dtype), "quantize, and nothing else, takes a number type")
     if isinstance(op, ops.Quantize):
         require(dtypes == [DType.F32] and dtype in (DType.BF16, DType.F16, DType.U8), "it takes f32 to bf16, f16 or u8")

@@ -18,11 +18,30 @@ class DType(StrEnum):
     U8 = "u8"  # quantized feature maps, and weights that have an offset
     I8 = "i8"  # symmetric quantized weights
     I32 = "i32"  # quantized biases
+    # Only inputs and host nodes have these, or the integers above without a scale.
+    I64 = "i64"
+    BOOL = "bool"
+    OPAQUE = "opaque"  # one Python object for each item: an array whose shape depends on the data, or several results
 
     @property
     def storage(self) -> np.dtype:
         """How NumPy holds it. NumPy has no bfloat16, so those are their 16 bits."""
-        return np.dtype({"f32": "f4", "bf16": "u2", "f16": "f2", "u8": "u1", "i8": "i1", "i32": "i4"}[self])
+        return _STORAGE[self]
+
+
+_STORAGE: dict[DType, np.dtype] = {
+    DType.F32: np.dtype(np.float32),
+    DType.BF16: np.dtype(np.uint16),
+    DType.F16: np.dtype(np.float16),
+    DType.U8: np.dtype(np.uint8),
+    DType.I8: np.dtype(np.int8),
+    DType.I32: np.dtype(np.int32),
+    DType.I64: np.dtype(np.int64),
+    DType.BOOL: np.dtype(np.bool),
+    DType.OPAQUE: np.dtype(object),
+}
+FLOATS = frozenset({DType.F32, DType.BF16, DType.F16})
+QUANTIZED = frozenset({DType.U8, DType.I8, DType.I32})
 
 
 @dataclass(frozen=True)
@@ -59,6 +78,11 @@ class TensorType:
     @property
     def nbytes(self) -> int:
         return self.size * self.dtype.storage.itemsize
+
+    @property
+    def is_real(self) -> bool:
+        """Whether it stands for real numbers, which is all that backends work on."""
+        return self.dtype in FLOATS or self.quantization is not None
 
     def __str__(self) -> str:
         return f"{self.dtype}[{'x'.join(map(str, self.shape))}]"

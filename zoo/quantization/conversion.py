@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import cache
 
 from zoo.errors import Error
-from zoo.graph import DType, Graph, Quantization, Tensor, TensorType, encode, lazy_constant, ops
+from zoo.graph import DType, Graph, Quantization, Tensor, TensorType, digest_of, encode, lazy_constant, ops
 from zoo.quantization.equalizing import equalize
 from zoo.quantization.scales import Ranges, activation_scales, look_up, symmetric_weights
 
@@ -105,7 +105,9 @@ def _parameters(x: TensorType, weights: Tensor, bias: Tensor, scheme: WeightSche
 
 
 def _encoded(source: Tensor, type: TensorType) -> Tensor:
-    return lazy_constant(lambda: encode(source.read(), type), type, source.name)
+    return lazy_constant(
+        lambda: encode(source.read(), type), type, source.name, lambda: digest_of("encoded", source.digest)
+    )
 
 
 def _has_weights(node: Tensor) -> bool:
@@ -113,7 +115,7 @@ def _has_weights(node: Tensor) -> bool:
 
 
 def _is_bounded(node: Tensor) -> bool:
-    unbounded = isinstance(node.op, ops.Softmax) or getattr(node.op, "function", None) in UNBOUNDED
+    unbounded = isinstance(node.op, ops.Softmax | ops.Host) or getattr(node.op, "function", None) in UNBOUNDED
     return not unbounded and node.dtype == DType.F32
 
 

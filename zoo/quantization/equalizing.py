@@ -13,7 +13,7 @@ import numpy as np
 
 from zoo.compiler.adjusting import by_output
 from zoo.errors import Error
-from zoo.graph import DType, Graph, Tensor, ops
+from zoo.graph import DType, Graph, Tensor, constant, ops
 
 LARGEST_GAIN = 16
 HEADROOM = 1.1  # a single channel's extremes are less well known than a whole tensor's
@@ -52,9 +52,9 @@ def equalize(graph: Graph, gains: Mapping[Tensor, Sequence[float]]) -> Graph:
             return None
         x, weights, bias = inputs
         if node in lowered:
-            weights = by_output(np.multiply, weights, lowered[node].repeat(node.shape[3] // x.shape[3]).view)
+            weights = by_output(np.multiply, weights, constant(lowered[node].repeat(node.shape[3] // x.shape[3])))
         if node in raised:
-            weights, bias = (by_output(np.multiply, part, raised[node].view) for part in (weights, bias))
+            weights, bias = (by_output(np.multiply, part, constant(raised[node])) for part in (weights, bias))
         return replace(node, inputs=(x, weights, bias))
 
     return graph.rewrite(rescale)

@@ -1,10 +1,10 @@
 import numpy as np
 import onnx
 import pytest
-from tests.onnx import oracle
 
 import zoo
 import zoo.testing
+from tests.formats.onnx import oracle
 from zoo.graph import Graph, conv, input, quantize, relu
 from zoo.onnx import export
 

@@ -9,9 +9,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from onnx import numpy_helper
-from tests.onnx import oracle
 
 import zoo
+from tests.formats.onnx import oracle
 from zoo.onnx import export
 
 MAP = 1, 4, 6, 8

@@ -9,9 +9,9 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 from onnx.backend.test.case.node import collect_testcases
-from tests.onnx import oracle
 
 import zoo
+from tests.formats.onnx import oracle
 from zoo.formats.onnx.operators import CONVERTERS
 
 ALL_INPUTS_ARE_DATA = {"Add", "Concat", "Div", "Max", "Mean", "Min", "Mul", "Sub", "Sum"}

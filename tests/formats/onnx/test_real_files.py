@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
-from tests.onnx import oracle
 
 import zoo
+from tests.formats.onnx import oracle
 
 FILES = {"mnist_8": (1, 28, 28), "super_resolution_10": (1, 224, 224), "version-slim-320": (3, 240, 320)}
 

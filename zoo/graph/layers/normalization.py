@@ -2,13 +2,15 @@
 
 from typing import Literal
 
+import numpy as np
+
 from zoo.graph import ops
 from zoo.graph.layers.elementwise import add, dequantize, linear, multiply, quantize, sqrt, square
 from zoo.graph.layers.pooling import average_pool
 from zoo.graph.layers.shaping import transpose
 from zoo.graph.layers.windows import require_map
 from zoo.graph.ops import require
-from zoo.graph.tensor import Tensor, apply, parameter
+from zoo.graph.tensor import Tensor, apply, constant, parameter
 from zoo.graph.types import DType, Quantization
 
 
@@ -27,6 +29,23 @@ def batch_norm(
     factor = (parameter(f"{name}/gamma", x.shape[-1:], "scale") if gamma else 1) / sqrt(variance + epsilon)
     shift = (parameter(f"{name}/beta", x.shape[-1:], "shift") if beta else 0) - mean * factor
     return _affine(x, factor, shift, name, quantization)
+
+
+def layer_norm(x: Tensor, name: str, *, epsilon: float = 1e-5, gamma: bool = True, beta: bool = True) -> Tensor:
+    """Over the last axis. Parameters: NAME_gamma and NAME_beta, unless turned off."""
+    return _normalize(x, name, ops.Normalize(len(x.shape) - 1, 1, epsilon), gamma, beta)
+
+
+def group_norm(
+    x: Tensor, name: str, groups: int, *, epsilon: float = 1e-5, gamma: bool = True, beta: bool = True
+) -> Tensor:
+    """Over the whole map, for each of `groups` runs of channels. Parameters: as for `layer_norm`."""
+    return _normalize(x, name, ops.Normalize(1, groups, epsilon), gamma, beta)
+
+
+def instance_norm(x: Tensor, name: str, *, epsilon: float = 1e-5, gamma: bool = True, beta: bool = True) -> Tensor:
+    """Over the whole map, for each channel. Parameters: as for `layer_norm`."""
+    return group_norm(x, name, x.shape[-1], epsilon=epsilon, gamma=gamma, beta=beta)
 
 
 def scale(x: Tensor, name: str, *, quantization: Quantization | None = None) -> Tensor:
@@ -59,6 +78,13 @@ def local_response_norm(
     means = transpose(average_pool(squares, (rows, size), stride=1, padding="same"), order)
     energy = linear(means, alpha if scaled else alpha * rows * size, kappa)
     return _like(x, multiply(real, apply(ops.Unary("power", -float(beta)), energy), name), None)
+
+
+def _normalize(x: Tensor, name: str, op: ops.Normalize, gamma: bool, beta: bool) -> Tensor:
+    channels = x.shape[-1:]
+    factor = parameter(f"{name}/gamma", channels, "scale") if gamma else constant(np.ones(channels))
+    shift = parameter(f"{name}/beta", channels, "shift") if beta else constant(np.zeros(channels))
+    return apply(op, x, factor, shift, name=name)
 
 
 def _affine(x: Tensor, factor: Tensor, shift: Tensor, name: str, quantization: Quantization | None) -> Tensor:

@@ -89,6 +89,20 @@ def fully_connected(
     return apply(ops.MatMul(), flat, weights, biases, name=name, quantization=quantization)
 
 
+def dense(
+    x: Tensor,
+    name: str,
+    outputs: int,
+    *,
+    bias: bool = True,
+    weight_quantization: Quantization | None = None,
+    quantization: Quantization | None = None,
+) -> Tensor:
+    """Over the last axis alone, as PyTorch's Linear. The weights are (outputs, inputs)."""
+    weights, biases = _parameters(x, name, (outputs, x.shape[-1]), bias, weight_quantization)
+    return apply(ops.MatMul(), x, weights, biases, name=name, quantization=quantization)
+
+
 def _kernel_shape(x: Tensor, name: str, outputs: int, size: Sides, groups: int) -> Shape:
     require_map(x, name)
     inputs = x.shape[3]

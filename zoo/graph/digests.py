@@ -1,0 +1,16 @@
+"""Short identities for contents. They key caches, and may change from one release to the next."""
+
+import numpy as np
+import xxhash
+
+
+def digest_of(*parts: object) -> bytes:
+    """Equal only for equal parts. A part is an array, bytes, or a plain value whose `repr` is complete."""
+    total = xxhash.xxh3_128()
+    for part in parts:
+        if isinstance(part, np.ndarray):
+            total.update(f"array {part.dtype.str} {part.shape} ".encode())
+            total.update(np.ascontiguousarray(part).reshape(-1).view(np.uint8).data)
+        else:
+            total.update(f"{part!r} ".encode())
+    return total.digest()

@@ -1,0 +1,124 @@
+"""Large results that are slow to make, such as packed weights, kept in `ZOO_HOME/cache` and mapped from there.
+
+An entry is one file: its data, its header, the header's length, and a checksum of those and of its key. Whatever goes
+wrong with one is a miss. Entries are replaced and deleted but never changed, so a process keeps what it has mapped.
+"""
+
+import mmap
+import os
+import shutil
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from types import ModuleType
+from typing import NamedTuple
+
+import numpy as np
+import xxhash
+
+from zoo.errors import Error
+from zoo.host import environment
+from zoo.host.files import write_whole
+
+_LENGTH_BYTES, _CHECKSUM_BYTES = 8, 16
+_ABANDONED_SECONDS = 3600  # after which an unfinished entry's writer is taken to have died
+
+
+class Entry(NamedTuple):
+    header: bytes
+    data: np.ndarray  # read-only bytes that start on a page, which every process that maps them shares
+
+
+def folder() -> Path:
+    return environment.home() / "cache"
+
+
+def find(key: bytes) -> Entry | None:
+    """`key` is a digest of all that decides the entry, the `code_digest` of whatever made it included."""
+    if not environment.cache_limit():
+        return None
+    path = folder() / key.hex()
+    try:
+        with path.open("rb") as file:
+            contents = np.frombuffer(_mapped(file.fileno()), np.uint8)
+    except (OSError, ValueError):  # the latter for an empty file
+        return None
+    body, checksum = contents[:-_CHECKSUM_BYTES], contents[-_CHECKSUM_BYTES:]
+    found = xxhash.xxh3_128(key)
+    found.update(body.data)
+    if found.digest() != checksum.tobytes():
+        return None
+    with suppress(OSError):  # a read-only cache still serves
+        os.utime(path)
+    header_end = len(body) - _LENGTH_BYTES
+    data_end = header_end - int.from_bytes(body[header_end:].tobytes(), "little")
+    return Entry(body[data_end:header_end].tobytes(), body[:data_end])
+
+
+def store(key: bytes, header: bytes, parts: Iterable[np.ndarray] = ()) -> Entry | None:
+    """Keeps the contiguous arrays `parts` end to end, and gives the entry as `find` would: None if it was not kept."""
+    pieces = [part.reshape(-1).view(np.uint8).data for part in parts]
+    pieces += [memoryview(header), memoryview(len(header).to_bytes(_LENGTH_BYTES, "little"))]
+    room = environment.cache_limit() - sum(map(len, pieces)) - _CHECKSUM_BYTES
+    if room < 0:
+        return None
+    checksum = xxhash.xxh3_128(key)
+    try:
+        _shrink(room)
+        with write_whole(folder() / key.hex()) as staged, staged.open("wb") as file:
+            for piece in pieces:
+                checksum.update(piece)
+                file.write(piece)
+            file.write(checksum.digest())
+    except Error:
+        pass  # on Windows, another process may have stored and mapped it first
+    return find(key)
+
+
+def size() -> int:
+    """In bytes."""
+    return sum(status.st_size for path, status in _contents() if not path.name.startswith("."))
+
+
+@cache
+def code_digest(package: ModuleType) -> bytes:
+    """Of a package's Python sources, since an edit or an upgrade can change what it would compute."""
+    assert package.__file__
+    total = xxhash.xxh3_128(np.__version__.encode())
+    if not hasattr(package, "__path__"):
+        total.update(Path(package.__file__).read_bytes())
+        return total.digest()
+    for parent, folders, names in os.walk(Path(package.__file__).parent):
+        folders[:] = sorted(set(folders) - {"__pycache__"})
+        for name in sorted(names):
+            if name.endswith((".py", ".pyc")):
+                total.update(Path(parent, name).read_bytes())
+    return total.digest()
+
+
+def _mapped(descriptor: int) -> mmap.mmap:
+    if hasattr(mmap, "MAP_POPULATE"):  # one call, in place of a fault for every few pages
+        return mmap.mmap(descriptor, 0, mmap.MAP_SHARED | mmap.MAP_POPULATE, mmap.PROT_READ)
+    return mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ)
+
+
+def _contents() -> list[tuple[Path, os.stat_result]]:
+    """The most recently used first."""
+    found = []
+    for path in folder().glob("*"):
+        with suppress(OSError):  # another process has just dropped it
+            found.append((path, path.stat()))
+    return sorted(found, key=lambda entry: -entry[1].st_mtime)
+
+
+def _shrink(room: int) -> None:
+    """Drops the least recently used entries until the rest fit in `room` bytes."""
+    for path, status in _contents():
+        if path.name.startswith("."):
+            if time.time() - status.st_mtime > _ABANDONED_SECONDS:
+                shutil.rmtree(path, ignore_errors=True)
+        elif (room := room - status.st_size) < 0:
+            with suppress(OSError):
+                path.unlink()
