@@ -7,6 +7,7 @@ from zoo.backend.interface import API_VERSION, Backend, Executable, Settings, St
 from zoo.backend.resampler import FRACTION_BITS, Resampler, Taps
 from zoo.backend.views import View, row_major_strides, strided_copies
 from zoo.backend.winograd import WINOGRAD_POINTS, Matrix, winograd_matrices
+from zoo.host import cache
 from zoo.host.environment import home
 from zoo.host.files import write_whole
 from zoo.host.progress import announced, progress_bar
@@ -26,6 +27,7 @@ __all__ = [
     "Taps",
     "View",
     "announced",
+    "cache",
     "ceil_div",
     "fuse",
     "home",
