@@ -9,6 +9,7 @@ from zoo import graph as g
 from zoo.backend import Settings
 from zoo.catalogue import plugins
 from zoo.compiler.program import Program
+from zoo.sizing import Sized
 
 
 @pytest.fixture(scope="module")
@@ -22,7 +23,8 @@ def noise(*shape):
 
 def as_imported(graph, **network):
     program = Program(graph, ["reference"], plugins.backends(Settings()))
-    return zoo.Model(program, zoo.Network(graph, **network), layout="nhwc", reload=None)
+    network = zoo.Network(graph, **network)
+    return zoo.Model(network, Sized(network.signature("nhwc"), program), sizes=None, reload=None)
 
 
 def test_a_batch_matches_single_calls(model):
@@ -151,3 +153,12 @@ def test_a_mapping_of_weights_pickles_and_so_does_a_bound_graph():
     model, x = zoo.load(graph, "reference", weights=weights), noise(1, 16, 16, 3)
     for original in (model, zoo.load(model.graph, "reference")):
         np.testing.assert_array_equal(pickle.loads(pickle.dumps(original))(x), model(x))
+
+
+@pytest.mark.parametrize("target", ["reference", "neon"])
+def test_an_output_listed_twice_gets_two_arrays(target):
+    x = g.input((4,))
+    y = g.relu(x)
+    first, second = zoo.load(g.Graph(x, [y, y]), target)(np.ones((1, 4), np.float32))
+    first += 1
+    assert (first.tolist(), second.tolist()) == ([[2, 2, 2, 2]], [[1, 1, 1, 1]])

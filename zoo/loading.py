@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from numbers import Integral
 from typing import Any
@@ -14,7 +15,7 @@ from zoo.catalogue.network import Network
 from zoo.compiler.program import Program
 from zoo.compiler.simplify import simplify
 from zoo.errors import Error, Notice
-from zoo.graph import DType, Graph
+from zoo.graph import DType, Graph, Tensor
 from zoo.host.cores import usable_cores
 from zoo.model import Model
 from zoo.quantization.calibration import calibrate
@@ -24,8 +25,9 @@ from zoo.quantization.samples import each_sample, graph_inputs
 from zoo.quantization.scales import HOW_TO_CALIBRATE
 from zoo.resolving import Labels, Source, Weights, model_path, resolve, weights_path
 from zoo.signature import Layout
+from zoo.sizing import Sized, Sizes
 from zoo.vision.recipe import Recipe
-from zoo.weights.binding import bind
+from zoo.weights.binding import constants_for, substitute
 
 
 def load(
@@ -55,20 +57,30 @@ def load(
     strict: makes it an error that the target declines a node.
     recipe, labels: what `predict` needs. `labels` is a text file's path, or the names themselves.
     options: the model's own, such as `size` and `classes`, and the backends', such as `device`.
+        With size="any", each call may have its own size. `outputs` cuts the model at the tensors that it names.
     """
     targets = list(target) if isinstance(target, Iterable) and not isinstance(target, str) else [target]
     _check_arguments(targets, threads, layout)
     network, backend_options = resolve(model, weights=weights, recipe=recipe, labels=labels, **options)
     _check_ends(network.graph)
     _check_number_type(dtype, calibration, network, weights)
-    graph, settings = prepare(network), Settings(int(threads or usable_cores()), fast_math, backend_options)
+    settings = Settings(int(threads or usable_cores()), fast_math, backend_options)
+    constants = constants_for(network.graph, network.weights)
+    graph = _simplified(network, constants)
     if isinstance(calibration, Mapping):
         calibration = checked_ranges(calibration, "calibration=")
     elif calibration is not None:  # from here on it is ranges, so that loading again needs no photos
         samples = graph_inputs(each_sample(calibration), network.signature(layout), network.recipe)
         calibration = calibrate(graph, samples, targets, plugins.backends(settings))
     stored = network.ranges() if network.ranges and number_type(dtype) == DType.U8 else None
-    program = Program(convert(graph, dtype, calibration or stored), targets, plugins.backends(settings), strict)
+    backends = plugins.backends(replace(settings, any_size=network.resized is not None))
+
+    def compile(sized: Network, simplified: Graph | None = None) -> Sized:
+        converted = convert(simplified or _simplified(sized, constants), dtype, calibration or stored)
+        program = Program(converted, targets, backends, strict)
+        return Sized(replace(sized, open_axes=network.open_axes).signature(layout, program.device_arrays), program)
+
+    first = compile(network, graph)
     # The model may be loaded again from another working folder.
     reload = partial(
         load,
@@ -84,12 +96,16 @@ def load(
         calibration=calibration,
         **options,
     )
-    return Model(program, network, layout=layout, reload=reload)
+    return Model(network, first, Sizes(network, first, compile) if network.resized else None, reload)
 
 
 def prepare(network: Network) -> Graph:
     """The network's graph, with its weights as lazy constants and simplified. Fetches the weights if need be."""
-    return simplify(bind(network.graph, network.weights), plugins.reference())
+    return _simplified(network, constants_for(network.graph, network.weights))
+
+
+def _simplified(network: Network, constants: Mapping[str, Tensor]) -> Graph:
+    return simplify(substitute(network.graph, constants), plugins.reference())
 
 
 def _check_ends(graph: Graph) -> None:

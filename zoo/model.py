@@ -8,7 +8,7 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Self, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, cast
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from zoo.compiler.plan import Plan
 from zoo.compiler.program import Program
 from zoo.errors import Error
 from zoo.graph import Graph, ops
-from zoo.signature import Layout
+from zoo.sizing import Sized, Sizes
 from zoo.vision.recipe import Recipe
 
 if TYPE_CHECKING:
@@ -26,14 +26,23 @@ if TYPE_CHECKING:
     from zoo.vision.preprocessing import Preprocessor
 
 
+class _Loaded(NamedTuple):
+    """All that holds weights."""
+
+    program: Program
+    sizes: Sizes | None
+    reload: Callable[[], Model]
+
+
 class Model:
     """A compiled network. Any thread may call it, and calls take turns. A pickled model loads itself again."""
 
-    def __init__(self, program: Program, network: Network, *, layout: Layout, reload: Callable[[], Model]) -> None:
+    def __init__(self, network: Network, first: Sized, sizes: Sizes | None, reload: Callable[[], Model]) -> None:
         self.recipe = _without_second_softmax(network.recipe, network.graph)
-        self.signature = network.signature(layout, program.device_arrays)
+        self.signature = first.signature
         self.layout = self.signature.layout
-        self._loaded: tuple[Program, Callable[[], Model]] | None = (program, reload)  # all that holds weights
+        self._loaded: _Loaded | None = _Loaded(first.program, sizes, reload)
+        self._takes_any_size = sizes is not None
         self._has_dummy = any(node.hints.dummy for node in network.graph.nodes)
         self._preprocessor: Preprocessor | None = None
         self._predictor: Predictor | None = None
@@ -42,7 +51,7 @@ class Model:
 
     @property
     def program(self) -> Program:
-        return self._require_open()[0]
+        return self._require_open().program
 
     @property
     def graph(self) -> Graph:
@@ -51,19 +60,21 @@ class Model:
 
     @property
     def plan(self) -> Plan:
-        """Each node's backend and method, and why others declined."""
+        """Each node's backend and method, and why others declined. Where sizes are open, at a typical one."""
         return self.program.plan
 
     @property
     def reload(self) -> Callable[..., Model]:
         """Loads this model afresh. Keyword arguments, such as `threads`, replace those that `zoo.load` was given."""
-        return self._require_open()[1]
+        return self._require_open().reload
 
     def __call__(self, *arrays: Any) -> Any:
         """Takes one array for each input, of any batch size. Gives a new array, or a tuple for several outputs."""
+        if self._takes_any_size:
+            return self._call_at_own_size(self.signature.checked(arrays))
         inputs = self.signature.to_graph(arrays)
         with self._lock:
-            outputs = self._require_open()[0].run(inputs)
+            outputs = self._require_open().program.run(inputs)
         return self.signature.from_graph(outputs)
 
     def preprocess(self, photo: Photo, *, bgr: bool = False) -> np.ndarray:
@@ -117,7 +128,9 @@ class Model:
         with self._lock:
             loaded, self._loaded = self._loaded, None
             if loaded:
-                loaded[0].close()
+                loaded.program.close()
+            if loaded and loaded.sizes:
+                loaded.sizes.close()
 
     def __enter__(self) -> Self:
         return self
@@ -127,6 +140,13 @@ class Model:
 
     def __reduce__(self) -> tuple[Callable[[], Model], tuple[()]]:
         return self.reload, ()
+
+    def _call_at_own_size(self, arrays: list[Any]) -> Any:
+        shapes = self.signature.graph_shapes_for(arrays)
+        with self._lock:
+            signature, program = cast(Sizes, self._require_open().sizes)[shapes]
+            outputs = program.run(signature.to_graph(arrays))
+        return signature.from_graph(outputs)
 
     def _require_preprocessor(self) -> Preprocessor:
         if self._preprocessor is None:
@@ -146,7 +166,7 @@ class Model:
             self._predictor = Predictor(self.signature, preprocessor, program.settings.threads, program.max_batch)
         return self._predictor
 
-    def _require_open(self) -> tuple[Program, Callable[[], Model]]:
+    def _require_open(self) -> _Loaded:
         if loaded := self._loaded:
             return loaded
         raise Error("The model is closed. Load it again.")

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from zoo.catalogue import plugins, store
 from zoo.catalogue.network import Importer, ModelSpec, Network
+from zoo.catalogue.variants import at_any_size, cut, output_names
 from zoo.errors import Error
 from zoo.graph import Graph
 from zoo.host.files import file_hash, reading
@@ -46,16 +47,32 @@ def resolve(
     model: Source, *, weights: Weights = None, recipe: Recipe | None = None, labels: Labels = None, **options: Any
 ) -> tuple[Network, dict[str, Any]]:
     """The network, and the options that are not the model's own. `zoo.load` describes the arguments."""
+    any_size = isinstance(options.get("size"), str) and options["size"] == "any"
+    if any_size:
+        del options["size"]
+    if is_cut := options.get("outputs") is not None:
+        options["outputs"] = output_names(options["outputs"])
+    build: Callable[..., Network] | None = None  # for another size
     if isinstance(model, Graph):
         network = _with_weights(Network(model), weights)
     elif path := model_path(model):
         read = _importer(path).read
         own, options = _split_options(read, options)
         network = _with_weights(read(path, **own), weights, path)
+        build = partial(read, path, **own) if _takes(read, "size") else None
     else:
         spec = find_model(str(model))
         own, options = _split_options(spec.build, options)
-        network = _from_catalogue(spec, weights, own)
+        network, own = _from_catalogue(spec, weights, own)
+        build = partial(spec.network, **own) if _takes(spec.build, "size") else None
+    if any_size and not network.resized:
+        if not build:
+            raise Error('This model has its size built in. Leave out size="any", or export it with open sizes.')
+        network = at_any_size(network, build)
+    if names := options.pop("outputs", None):  # unless the importer has made the cut
+        network = cut(network, names)
+    if is_cut and network.recipe:
+        network = replace(network, recipe=replace(network.recipe, output="features", labels=None))
     return replace(network, recipe=_final_recipe(recipe or network.recipe, labels)), options
 
 
@@ -96,25 +113,31 @@ def _importer(path: Path) -> Importer:
     return importers[path.suffix.lower()]
 
 
+def _takes(function: Callable[..., Any], option: str) -> bool:
+    return option in inspect.signature(function).parameters
+
+
 def _split_options(function: Callable[..., Any], options: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     names = inspect.signature(function).parameters
     own = {key: value for key, value in options.items() if key in names}
     return own, {key: value for key, value in options.items() if key not in names}
 
 
-def _from_catalogue(spec: ModelSpec, weights: Weights, options: dict[str, Any]) -> Network:
+def _from_catalogue(spec: ModelSpec, weights: Weights, options: dict[str, Any]) -> tuple[Network, dict[str, Any]]:
+    """With the options that build it, which the weights may have added to."""
     network = spec.network(**options)
     if weights is None:
         if not spec.published:
-            return network
+            return network, options
         ranges = partial(read_ranges, spec.ranges) if spec.ranges else None
-        return replace(network, weights=partial(store.read_published, spec, options), ranges=ranges)
+        return replace(network, weights=partial(store.read_published, spec, options), ranges=ranges), options
     if spec.data_folder and (path := weights_path(weights)):
         weights = data_path(path, spec.data_folder(**options))
     network = _with_weights(network, weights)
-    if "classes" in inspect.signature(spec.build).parameters:
-        return _fit_classes(spec, network, options)
-    return network
+    if _takes(spec.build, "classes") and (classes := _other_classes(spec, network, options)):
+        options = options | {"classes": classes}
+        network = replace(network, graph=spec.network(**options).graph)
+    return network, options
 
 
 def _with_weights(network: Network, weights: Weights, file: Path | None = None) -> Network:
@@ -154,8 +177,8 @@ def _reader(network: Network, weights: Weights) -> Reader:
     raise Error(f'weights= takes a folder, a checkpoint, a mapping or "random", not a {type(weights).__name__}.')
 
 
-def _fit_classes(spec: ModelSpec, network: Network, options: dict[str, Any]) -> Network:
-    """Takes the class count from fine-tuned weights, if the caller gave none and their shapes bear it out."""
+def _other_classes(spec: ModelSpec, network: Network, options: dict[str, Any]) -> int | None:
+    """The class count of fine-tuned weights, if the caller gave none and their shapes bear it out."""
     assert callable(network.weights)
     try:
         network.weights(network.graph)
@@ -166,8 +189,8 @@ def _fit_classes(spec: ModelSpec, network: Network, options: dict[str, Any]) -> 
             raise
         if "classes" in options or not misfit.by_name:
             raise Error(f"{misfit} These weights would suit {classes} classes: try classes={classes}.") from None
-        return replace(network, graph=spec.network(**options, classes=classes).graph)
-    return network
+        return classes
+    return None
 
 
 def _final_recipe(recipe: Recipe | None, labels: Labels) -> Recipe | None:

@@ -14,23 +14,44 @@ TO_NHWC, TO_NCHW = (0, 2, 3, 1), (0, 3, 1, 2)
 
 
 class Port:
-    """One input or output of a graph, as callers see it. In `shape`, axis 0 is the smallest batch."""
+    """One input or output of a graph, as callers see it.
 
-    def __init__(self, tensor: Tensor, graph: Graph, layout: Layout, native: bool, fixed_batch: bool) -> None:
+    In `shape`, axis 0 is the smallest batch, and each of `open_axes` has a typical size.
+    """
+
+    def __init__(
+        self, tensor: Tensor, graph: Graph, layout: Layout, native: bool, fixed_batch: bool, open_axes: Shape = ()
+    ) -> None:
         self.name = tensor.name
         self.dtype = tensor.dtype.storage
         self.layout = layout
         self.steps = _input_steps(tensor, graph)
         self.fixed_batch = fixed_batch
-        shape = tensor.shape[1:] if self.fixed_batch else tensor.shape
-        self.transposed = not native and layout == "nchw" and len(shape) == 4
-        self.shape = _permute(shape, TO_NCHW) if self.transposed else shape
+        self.graph_shape = tensor.shape[1:] if fixed_batch else tensor.shape
+        self.transposed = not native and layout == "nchw" and len(self.graph_shape) == 4
+        self.shape = self.as_seen(self.graph_shape)
+        self.open_axes = tuple(map(TO_NCHW.index, open_axes)) if self.transposed else open_axes
+
+    def as_seen(self, graph_shape: Shape) -> Shape:
+        return _permute(graph_shape, TO_NCHW) if self.transposed else graph_shape
+
+    def checked(self, x: Any, on_device: bool) -> Any:
+        """`x` as an array of this port's number type."""
+        if not on_device:
+            return self._as_numpy(x)
+        if x.dtype != self.dtype or self.transposed:
+            raise Error(f"On a device, input {self.name!r} must be a {self.dtype} array for a model in layout 'nhwc'.")
+        return x
+
+    def graph_shape_for(self, found: Shape) -> Shape:
+        """That of the input of a graph that takes arrays of the shape `found`."""
+        if not self._fits(found):
+            raise self._wrong_shape(found)
+        shape = tuple(found[axis] if axis in self.open_axes else size for axis, size in enumerate(self.shape))
+        return _permute(shape, TO_NHWC) if self.transposed else shape
 
     def to_graph(self, x: Any, on_device: bool) -> Any:
-        if not on_device:
-            x = self._as_numpy(x)
-        elif x.dtype != self.dtype or self.transposed:
-            raise Error(f"On a device, input {self.name!r} must be a {self.dtype} array for a model in layout 'nhwc'.")
+        x = self.checked(x, on_device)
         if len(x.shape) != len(self.shape) or x.shape[1:] != self.shape[1:]:
             raise self._wrong_shape(x.shape)
         if self.fixed_batch:
@@ -75,38 +96,56 @@ class Port:
             return f"{photos} If these are the model's own 8-bit steps, pass the values that they stand for: {real}"
         return f"{photos} Other values must be floats on the scale that the model was trained on."
 
+    def _fits(self, found: Shape) -> bool:
+        fixed_axes = [axis for axis in range(1, len(self.shape)) if axis not in self.open_axes]
+        return len(found) == len(self.shape) and all(found[axis] == self.shape[axis] for axis in fixed_axes)
+
     def _wrong_shape(self, found: Shape) -> Error:
-        batch = [f"{self.shape[0]} x N" if self.shape[0] > 1 else "N"] if self.shape else []
-        expected = ", ".join([*batch, *map(str, self.shape[1:])])
-        problem = f"Input {self.name!r} takes the shape ({expected}), not {found}."
-        if found == self.shape[1:]:
+        sizes = ["any" if axis in self.open_axes else str(size) for axis, size in enumerate(self.shape)]
+        if sizes:
+            sizes[0] = "N" if sizes[0] in ("1", "any") else f"{sizes[0]} x N"
+        problem = f"Input {self.name!r} takes the shape ({', '.join(sizes)}), not {found}."
+        if self._fits((1, *found)):
             return Error(f"{problem} Add the batch axis: x[None].")
         other, order = ("nchw", TO_NHWC) if self.layout == "nhwc" else ("nhwc", TO_NCHW)
-        if len(found) == 4 and _permute(found, order)[1:] == self.shape[1:]:
+        if len(found) == 4 and self._fits(_permute(found, order)):
             layouts = f"The model's layout is {self.layout.upper()}, and this array looks like {other.upper()}."
             return Error(f"{problem} {layouts} Pass x.transpose{order}.")
-        return Error(f"{problem} Resize it, or load the model at that size.")
+        return Error(problem if self.open_axes else f"{problem} Resize it, or load the model at that size.")
 
 
 class Signature:
     """Turns a call's arguments into a program's inputs, and the program's outputs into the call's result.
 
     native: the graph itself takes and gives arrays in `layout`, as a file's does. Other graphs are NHWC.
-    fixed_batch: see `Network`.
+    fixed_batch, open_axes: see `Network`.
     """
 
     def __init__(
-        self, graph: Graph, layout: Layout, native: bool, fixed_batch: bool, device_arrays: tuple[type, ...] = ()
+        self,
+        graph: Graph,
+        layout: Layout,
+        native: bool,
+        fixed_batch: bool,
+        open_axes: Sequence[Shape] = (),
+        device_arrays: tuple[type, ...] = (),
     ) -> None:
         self.layout = layout
-        self.inputs = [Port(tensor, graph, layout, native, fixed_batch) for tensor in graph.inputs]
+        inputs = zip(graph.inputs, open_axes or [()] * len(graph.inputs), strict=True)
+        self.inputs = [Port(x, graph, layout, native, fixed_batch, axes) for x, axes in inputs]
         self.outputs = [Port(tensor, graph, layout, native, fixed_batch) for tensor in graph.outputs]
         self.device_arrays = device_arrays
 
+    def checked(self, arrays: Sequence[Any]) -> list[Any]:
+        self._require_each(arrays)
+        return [port.checked(x, isinstance(x, self.device_arrays)) for port, x in zip(self.inputs, arrays, strict=True)]
+
+    def graph_shapes_for(self, arrays: Sequence[Any]) -> tuple[Shape, ...]:
+        """Those of the inputs of a graph that takes these checked arrays."""
+        return tuple(port.graph_shape_for(x.shape) for port, x in zip(self.inputs, arrays, strict=True))
+
     def to_graph(self, arrays: Sequence[Any]) -> list[Any]:
-        if len(arrays) != len(self.inputs):
-            names = ", ".join(repr(port.name) for port in self.inputs)
-            raise Error(f"The model takes one array for each of its inputs ({names}), and was given {len(arrays)}.")
+        self._require_each(arrays)
         if len(arrays) == 1:
             return [self.inputs[0].to_graph(arrays[0], isinstance(arrays[0], self.device_arrays))]
         on_device = [isinstance(x, self.device_arrays) for x in arrays]
@@ -122,6 +161,11 @@ class Signature:
         if len(outputs) == 1:
             return self.outputs[0].from_graph(outputs[0])
         return tuple(map(Port.from_graph, self.outputs, outputs))
+
+    def _require_each(self, arrays: Sequence[Any]) -> None:
+        if len(arrays) != len(self.inputs):
+            names = ", ".join(repr(port.name) for port in self.inputs)
+            raise Error(f"The model takes one array for each of its inputs ({names}), and was given {len(arrays)}.")
 
 
 def _input_steps(tensor: Tensor, graph: Graph) -> Quantization | None:

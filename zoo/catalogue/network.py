@@ -35,7 +35,8 @@ class Network:
 
     def signature(self, layout: Layout, device_arrays: tuple[type, ...] = ()) -> Signature:
         """The arrays that callers pass and get. `layout` is their wish, which a file's own overrides."""
-        return Signature(self.graph, self.layout or layout, bool(self.layout), self.fixed_batch, device_arrays)
+        native = self.layout is not None
+        return Signature(self.graph, self.layout or layout, native, self.fixed_batch, self.open_axes, device_arrays)
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,7 @@ class Backends(dict[str, Backend]):
 
     def __init__(self, settings: Settings, find: Callable[[str], type[Backend]]) -> None:
         self.settings = settings
+        self.reported: set[str] = set()  # what the user has been told, and need not hear at each new size
         self._find = find
 
     def name_of(self, target: str) -> str:

@@ -39,7 +39,7 @@ class Program:
             used = dict.fromkeys(found.backend for found in claims.values())
             steps = [step for executable in self.executables for step in executable.steps]
             self.plan = Plan({name: backends[name].describe() for name in used}, steps, claims)
-            self._report_departures(strict)
+            self._report_departures(strict, backends.reported)
         except BaseException:  # weights are read only now, so a damaged one shows after other regions are compiled
             self.close()
             raise
@@ -92,12 +92,13 @@ class Program:
             values.update(zip(region.outputs, executable.run(operands), strict=True))
             yield executable, operands
 
-    def _report_departures(self, strict: bool) -> None:
+    def _report_departures(self, strict: bool, reported: set[str]) -> None:
         lines = [f"{_first_of(names)}: {departure}" for departure, names in self.plan.departures().items()]
         if lines and strict:
             raise Error(f"With strict=True, the model must run as asked, but {'; '.join(lines)}.")
-        if lines:
-            warnings.warn(f"The model does not run as asked: {'; '.join(lines)}.", Notice, stacklevel=4)
+        if not reported.issuperset(lines):
+            reported.update(lines)
+            warnings.warn(f"The model does not run as asked: {'; '.join(lines)}.", Notice, stacklevel=5)
 
 
 def _first_of(layers: Sequence[str]) -> str:

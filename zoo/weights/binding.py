@@ -12,15 +12,25 @@ from zoo.weights.stored import Reader, Stored, gather
 
 
 def bind(graph: Graph, weights: Reader | Mapping[str, ArrayLike] | None) -> Graph:
+    return substitute(graph, constants_for(graph, weights))
+
+
+def constants_for(graph: Graph, weights: Reader | Mapping[str, ArrayLike] | None) -> dict[str, Tensor]:
+    """One for each parameter, by name."""
     if not graph.parameters:
-        return graph
+        return {}
     if weights is None:
         raise Error(
             "This model has no published weights. Give weights= a folder of .npy files, a checkpoint or a mapping of "
             'arrays, or "random" to time it.'
         )
     found = read_mapping(weights, graph) if isinstance(weights, Mapping) else weights(graph)
-    constants = {name: lazy_constant(reader(found[name], x), x.type, name) for name, x in graph.parameters.items()}
+    return {name: lazy_constant(reader(found[name], x), x.type, name) for name, x in graph.parameters.items()}
+
+
+def substitute(graph: Graph, constants: Mapping[str, Tensor]) -> Graph:
+    if not graph.parameters:
+        return graph
     return graph.rewrite(lambda tensor, _: constants[tensor.name] if isinstance(tensor.op, ops.Parameter) else None)
 
 
