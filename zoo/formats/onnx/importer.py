@@ -37,7 +37,8 @@ class Lost(enum.Enum):
 def read(path: Path, shapes: Mapping[str, Sequence[int]] | None = None) -> Network:
     model, data_files = open_model(Path(path))
     try:
-        return replace(to_network(model, shapes), data_files=data_files)
+        metadata = {entry.key: entry.value for entry in model.metadata_props}
+        return replace(to_network(model, shapes), data_files=data_files, metadata=metadata)
     except Error as error:
         raise Error(f"Cannot import {path}. {error}") from None
 
