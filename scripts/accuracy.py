@@ -19,10 +19,10 @@ import numpy as np
 import onnx
 
 import zoo
-from benchmarking.contestants import channels_first
 from measure_ranges import split_photos
 from zoo.cli.tools import coco
 from zoo.onnx import export
+from zoo.signature import TO_NCHW
 
 CLASSIFIERS = ("resnext50", "resnet50", "mobilenet_v2")
 DETECTOR = "yolo_fastest"
@@ -39,7 +39,7 @@ def openvino_bf16(path: Path) -> Run:
     model = openvino.Core().compile_model(path, "CPU", {"INFERENCE_PRECISION_HINT": "bf16"})
     if model.get_property("INFERENCE_PRECISION_HINT").get_type_name() != "bf16":
         raise click.ClickException("OpenVINO has no bf16 on this CPU.")
-    return lambda x: model(channels_first(x))[0]
+    return lambda x: model(x.transpose(TO_NCHW))[0]
 
 
 def onnxruntime_int8(path: Path, calibration: np.ndarray) -> Run:
@@ -47,12 +47,12 @@ def onnxruntime_int8(path: Path, calibration: np.ndarray) -> Run:
     from onnxruntime.quantization import QuantType, quantize_static
 
     name, quantized = onnx.load(path).graph.input[0].name, path.with_stem("int8")
-    feeds = ({name: channels_first(x[None])} for x in calibration)
+    feeds = ({name: x[None].transpose(TO_NCHW)} for x in calibration)
     reader = SimpleNamespace(get_next=lambda: next(feeds, None))
     logging.getLogger().setLevel(logging.ERROR)
     quantize_static(path, quantized, reader, per_channel=True, activation_type=QuantType.QUInt8)
     session = onnxruntime.InferenceSession(quantized, providers=["CPUExecutionProvider"])
-    return lambda x: session.run(None, {name: channels_first(x)})[0]
+    return lambda x: session.run(None, {name: x.transpose(TO_NCHW)})[0]
 
 
 def classifier_rows(name: str, photos: Path, target: str) -> Iterator[Row]:

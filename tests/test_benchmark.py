@@ -1,4 +1,4 @@
-"""scripts/benchmark.py gives every contestant the same work."""
+"""The benchmark gives every contestant the same work."""
 
 import json
 import subprocess
@@ -10,11 +10,16 @@ import numpy as np
 import pytest
 
 import zoo
+from benchmarks import race, report
+from benchmarks.cases import Case
+from benchmarks.inputs import photo_to_input
+from benchmarks.preparing import Preparation
+from benchmarks.worker import relative_error
 from tests import tiny
 from tests.conftest import unavailable
 
-SCRIPTS = Path(__file__).parents[1] / "scripts"
-CAT = SCRIPTS.parent / "examples" / "cat.jpg"
+CHECKOUT = Path(__file__).parents[1]
+CAT = CHECKOUT / "examples" / "cat.jpg"
 CFG = """
 [net]
 width=32
@@ -53,19 +58,18 @@ num=1
 """
 
 
-@pytest.fixture(autouse=True)
-def importable(monkeypatch):
-    monkeypatch.syspath_prepend(SCRIPTS)
+def benchmark(folder, *arguments):
+    if find_spec("openvino_telemetry"):
+        unavailable("needs openvino-telemetry uninstalled")
+    options = ["--threads=1", "--seconds=0", "--scratch", folder / "kept", "--output", folder / "out"]
+    subprocess.run([sys.executable, "-m", "benchmarks", *arguments, *options], cwd=CHECKOUT, check=True)
+    return json.loads((folder / "out.json").read_text())["rows"]
 
 
 def test_each_installed_peer_gets_the_right_answer(tmp_path):
-    if find_spec("openvino_telemetry"):
-        unavailable("needs openvino-telemetry uninstalled")
     (tmp_path / "net.cfg").write_text(CFG)
     tiny.write_photos(tmp_path / "photos", 3)
-    line = "net.cfg --photos photos --batch 2 --threads 1 --seconds 0 --scratch kept --output out"
-    subprocess.run([sys.executable, SCRIPTS / "benchmark.py", *line.split()], cwd=tmp_path, check=True)
-    (row,) = json.loads((tmp_path / "out.json").read_text())["rows"]
+    (row,) = benchmark(tmp_path, tmp_path / "net.cfg", "--photos", tmp_path / "photos", "--batch=2")
     assert (row["weights"], row["inputs"]) == ("random", "photos")
     assert list(row["results"]) == ["zoo", "onnxruntime", "openvino", "ncnn"]
     raced = {name: result for name, result in row["results"].items() if result["left_out"] != "not installed"}
@@ -75,18 +79,38 @@ def test_each_installed_peer_gets_the_right_answer(tmp_path):
     assert "`net.cfg` †" in (tmp_path / "out.md").read_text()
 
 
-@pytest.mark.parametrize("error", [0.01, float("nan")])
-def test_a_wrong_answer_does_not_count(error):
-    from benchmarking import race
-    from benchmarking.cases import Case
+def test_a_file_without_a_recipe_is_timed_from_the_start_of_a_process(tmp_path, data):
+    (row,) = benchmark(
+        tmp_path, data / "onnx/mnist_8.onnx", "--measure=start", "--target=reference", "--peer=onnxruntime"
+    )
+    assert list(row["results"]) == ["zoo", "onnxruntime"]
+    assert all(result["calls"] == 3 and result["error"] < 1e-4 for result in row["results"].values()), row
 
+
+@pytest.mark.parametrize(
+    ("dtype", "contestant", "factor"),
+    [("f32", "zoo", 1.01), ("f32", "zoo", np.nan), ("int8", "openvino", 1.3), ("int8", "zoo", 1.1)],
+)
+def test_a_wrong_answer_does_not_count(tmp_path, dtype, contestant, factor):
+    limit = Preparation(Case("op:conv_grouped", dtype), 1, [], tmp_path).error_limit(contestant)
+    right = np.linspace(-1, 1, 10)[None]
+    race._check(race.Result(), {"error": relative_error([right], [right]), "way": "batch"}, limit)
     with pytest.raises(race.LeftOut, match="wrong output"):
-        race._check(race.Result(), {"error": error, "way": "batch"}, Case("model"))
+        race._check(race.Result(), {"error": relative_error([right * factor], [right]), "way": "batch"}, limit)
+
+
+def test_the_summary_has_the_geometric_mean_and_the_worst_row():
+    times = {"ahead": (1, 8), "behind": (2, 1), "alone": (1, None)}
+    rows = [
+        race.Row(Case(model), "own", "photos", 1, {"zoo": race.Result(ours), "ncnn": race.Result(theirs)})
+        for model, (ours, theirs) in times.items()
+    ]
+    assert report.summary(rows) == [
+        "The ratios' geometric mean is 2.00, over 2 of 3 rows. The worst is 0.50: behind f32."
+    ]
 
 
 def test_the_peers_preprocess_as_we_do():
-    from benchmarking.contestants import photo_to_input
-
     recipe = tiny.RECIPE
     theirs = photo_to_input(CAT, (64, 64), recipe.crop, recipe.filter, recipe.mean, recipe.std)
     levels = np.rint((theirs - tiny.classifier(size=64).preprocess(CAT)) * recipe.std * 255)
@@ -95,10 +119,7 @@ def test_the_peers_preprocess_as_we_do():
 
 
 def test_the_worst_case_has_no_zeros(tmp_path):
-    from benchmarking.cases import Case
-    from benchmarking.preparing import Preparation
-
-    model = Preparation(Case("mobilenet_v2", size=32, no_zeros=True), [], tmp_path).reference
+    model = Preparation(Case("mobilenet_v2", size=32, no_zeros=True), 1, [], tmp_path).reference
     relus = [node for node in model.graph.nodes if node.op.kind == "unary"]
     values = zoo.load(zoo.graph.Graph(model.graph.inputs, relus), "reference")(model.preprocess(CAT)[None])
     assert len(values) == 35

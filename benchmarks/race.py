@@ -11,16 +11,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from statistics import median
+from statistics import mean, median
 from typing import Any, Self
 
-from benchmarking.cases import OPERATOR, Case
-from benchmarking.contestants import CONTESTANTS, Job
-from benchmarking.preparing import LeftOut, Preparation
-from zoo.host.environment import home
+from benchmarks.cases import FIXED_ROUNDS, Case
+from benchmarks.job import Job, LeftOut
+from benchmarks.ocr import OcrPreparation
+from benchmarks.preparing import Preparation
+from zoo.backend import home
 
-# The relative L2 error from `reference` in f32, above which a contestant's answer is wrong and its time does not count.
-ERROR_LIMITS = {"f32": 1e-3, "f16": 0.03, "bf16": 0.15, "int8": 0.5}
 ROUND_SECONDS = 0.25
 FEWEST_ROUNDS = 3
 AVX2 = {
@@ -32,7 +31,7 @@ AVX2 = {
 
 @dataclass
 class Result:
-    ms: float | None = None  # the median call or start
+    ms: float | None = None  # of a typical call or start
     calls: int = 0
     error: float | None = None
     way: str | None = None
@@ -62,7 +61,7 @@ class Process:
     def __init__(self, job: Job, environment: Mapping[str, str]) -> None:
         self.log = tempfile.TemporaryFile("w+")  # noqa: SIM115 - closed on exit
         self.process = subprocess.Popen(
-            [sys.executable, "-m", "benchmarking.worker"],
+            [sys.executable, "-m", "benchmarks.worker"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self.log,
@@ -93,11 +92,10 @@ class Process:
         self.log.close()
 
 
-def race(prepared: Preparation, peers: Sequence[str], seconds: float) -> Row:
+def race(prepared: Preparation | OcrPreparation, peers: Sequence[str], seconds: float) -> Row:
     """Gives each contestant about `seconds` of calls."""
     case = prepared.case
-    ours = prepared.job("zoo")
-    names = ["zoo", *(peer for peer in peers if _takes_part(peer, case))]
+    names = ["zoo", *(peer for peer in prepared.peers if peer in peers)]
     results = {name: Result() for name in names}
     jobs, times = {}, {name: [] for name in names}
     environment = _environment(case)
@@ -122,31 +120,24 @@ def race(prepared: Preparation, peers: Sequence[str], seconds: float) -> Row:
                 processes[name].reply()
         for name in racing():
             with attempt(name):
-                _check(results[name], processes[name].ask("warm_up"), case)
+                _check(results[name], processes[name].ask("warm_up"), prepared.error_limit(name))
         if case.busy_core:
             stack.enter_context(_busy_core())
-        for turn in range(1 if case.measure == "first-start" else max(FEWEST_ROUNDS, round(seconds / ROUND_SECONDS))):
+        fewest = {"first-start": 1, "new-sizes": FIXED_ROUNDS}.get(case.measure, FEWEST_ROUNDS)
+        most = fewest if case.measure in ("first-start", "new-sizes") else max(fewest, round(seconds / ROUND_SECONDS))
+        for turn in range(most):
             for name in racing():
                 with attempt(name):
-                    if turn >= FEWEST_ROUNDS and sum(times[name]) > seconds:
+                    if turn >= fewest and sum(times[name]) > seconds:
                         continue
                     if "start" in case.measure:
                         times[name].append(_start(jobs[name], environment, results[name]))
                     else:
                         times[name] += processes[name].ask("round", min(ROUND_SECONDS, seconds / FEWEST_ROUNDS))
+    typical = mean if case.measure == "new-sizes" else median  # a median would hide the few sizes that cost most
     for name in racing():
-        results[name].ms, results[name].calls = median(times[name]) * 1e3, len(times[name])
-    return Row(case, prepared.weights, "photos" if prepared.on_photos else "noise", ours.threads, results)
-
-
-def _takes_part(peer: str, case: Case) -> bool:
-    if case.dtype not in CONTESTANTS[peer].dtypes or case.measure == "first-start":
-        return False
-    if case.avx2:
-        return peer == "openvino"  # the others cannot be held to it
-    if case.model.startswith(OPERATOR):
-        return peer == "onnxruntime"
-    return peer != "litert" or case.suffix == ".tflite"
+        results[name].ms, results[name].calls = typical(times[name]) * 1e3, len(times[name])
+    return Row(case, prepared.weights, prepared.inputs, prepared.threads, results)
 
 
 def _environment(case: Case) -> dict[str, str]:
@@ -154,14 +145,14 @@ def _environment(case: Case) -> dict[str, str]:
     return {**os.environ, "PYTHONPATH": path, **(AVX2 if case.avx2 else {})}
 
 
-def _check(result: Result, report: Mapping[str, Any], case: Case) -> None:
-    if not report["error"] <= ERROR_LIMITS[case.dtype]:
+def _check(result: Result, report: Mapping[str, Any], limit: float) -> None:
+    if not report["error"] <= limit:
         raise LeftOut(f"wrong output, with a relative error of {report['error']:.2g}")
     result.error, result.way = report["error"], report["way"]
 
 
 def _start(job: Job, environment: Mapping[str, str], result: Result) -> float:
-    """Seconds from the start of a process to its first label."""
+    """Seconds from the start of a process to its first result."""
     with tempfile.TemporaryDirectory() as empty:
         if job.measure == "first-start":
             Path(empty, "weights").symlink_to(home().absolute() / "weights")

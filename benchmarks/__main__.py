@@ -1,19 +1,22 @@
-#!/usr/bin/env python3
-"""Times zoo beside ONNX Runtime, OpenVINO, ncnn and LiteRT, on MODELS (names or files) and on any --suite.
+"""Times zoo beside other runtimes, on MODELS (names, or ONNX, TFLite and Darknet files) and on any --suite.
 
-Each contestant runs in a process of its own, in alternating rounds, with its number type pinned, and its time counts
-only if its output agrees with `reference`. Nothing is downloaded: `zoo fetch` the published weights first, or the row
-runs on seeded random ones and is marked so. Install the peers with: pip install '.[bench]'
+On the CPU the peers are ONNX Runtime, OpenVINO, ncnn and LiteRT: pip install '.[bench]'. With --target opencl the peer
+is PyTorch with cuDNN, and the data is already on the device. Each contestant runs in a process of its own, in
+alternating rounds, with its number type pinned, and its time counts only if its output agrees with `reference`. Nothing
+is downloaded: `zoo fetch` the published weights first, or the row runs on seeded random ones and is marked so.
 
 \b
-    scripts/benchmark.py resnext50 yolov3 --photos FOLDER
-    scripts/benchmark.py mobilenet_v2 --dtype bf16 --dtype int8 --threads 1 --photos FOLDER
-    scripts/benchmark.py --suite all --photos FOLDER --output results/cpu
+    python -m benchmarks --suite headline --photos FOLDER
+    python -m benchmarks models/*.onnx models/*.tflite --photos FOLDER --output results/files
+    python -m benchmarks resnext50 resnet18.onnx --measure start
+    python -m benchmarks text_detector.onnx rapidocr --measure new-sizes
+    python -m benchmarks resnet50 --target opencl --dtype f16 --batch 64
 """
 
 import os
 import signal
 import sys
+from dataclasses import replace
 from importlib.util import find_spec
 from itertools import product
 from pathlib import Path
@@ -22,19 +25,22 @@ from typing import Any, get_args
 import click
 
 import zoo
-from benchmarking import report
-from benchmarking.cases import OPERATOR, SUITES, Case, Measure
-from benchmarking.contestants import CONTESTANTS
-from benchmarking.operators import OPERATORS
-from benchmarking.preparing import Preparation
-from benchmarking.race import race
-from zoo.host.environment import home
+from benchmarks import report
+from benchmarks.cases import GPU_SUITE, OPERATOR, RAPIDOCR, SUITES, Case, Measure
+from benchmarks.contestants import CONTESTANTS
+from benchmarks.ocr import OcrPreparation
+from benchmarks.operators import OPERATORS
+from benchmarks.preparing import Preparation
+from benchmarks.race import race
+from zoo.backend import home
+from zoo.host.cores import usable_cores
 
 PEERS = [name for name in CONTESTANTS if name != "zoo"]
 ALL_SUITES = {
     **SUITES,
     "all": [case for cases in SUITES.values() for case in cases],
     "operators": [Case(OPERATOR + name) for name in OPERATORS],
+    "gpu": GPU_SUITE,
 }
 POSITIVE = click.IntRange(min=1)
 FOLDER = click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path)
@@ -42,7 +48,7 @@ FOLDER = click.Path(exists=True, file_okay=False, resolve_path=True, path_type=P
 
 @click.command(help=__doc__, context_settings={"show_default": True, "max_content_width": 120})
 @click.argument("models", nargs=-1)
-@click.option("--suite", "suites", type=click.Choice(list(ALL_SUITES)), multiple=True, help="all: all but operators.")
+@click.option("--suite", "suites", type=click.Choice(list(ALL_SUITES)), multiple=True, help="all: but the last two.")
 @click.option("--photos", type=FOLDER, help="JPEG files. Without them, the inputs are noise.")
 @click.option("--dtype", type=click.Choice(CONTESTANTS["zoo"].dtypes), multiple=True, default=["f32"])
 @click.option("--threads", type=POSITIVE, multiple=True, help="By default, all cores.")
@@ -53,7 +59,8 @@ FOLDER = click.Path(exists=True, file_okay=False, resolve_path=True, path_type=P
     type=click.Choice(get_args(Measure)),
     multiple=True,
     default=["call"],
-    help="Arrays to arrays; JPEG to label; process start to first label, and peak memory; the same with cold caches.",
+    help="Arrays to arrays; JPEG to label; process start to first result, and peak memory; the same with cold caches; "
+    f"a new size in each call, for a file of open size or for {RAPIDOCR}.",
 )
 @click.option("--avx2", is_flag=True, help="Hold zoo and OpenVINO to AVX2.")
 @click.option("--no-zeros", is_flag=True, help="Use weights that leave no zeros to skip.")
@@ -77,7 +84,7 @@ def main(
     scratch: Path | None,
     **conditions: Any,
 ) -> None:
-    os.environ.update(ORT_DISABLE_TELEMETRY="1", ZOO_OFFLINE="1")
+    os.environ.update(ORT_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1", ZOO_OFFLINE="1")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # or frozen workers would outlive this process
     if find_spec("openvino_telemetry"):
         raise click.ClickException("OpenVINO would report its use. First run: pip uninstall openvino-telemetry")
@@ -92,11 +99,10 @@ def main(
     if not cases and not update:
         raise click.UsageError("Name a model or a --suite.")
     rows = {row.case: row for row in report.load(output)} if output and update else {}
-    failed = False
+    scratch, failed = (scratch or home() / "benchmark").absolute(), False
     for case in cases:
         try:
-            prepared = Preparation(case, files, (scratch or home() / "benchmark").absolute())
-            row = race(prepared, [peer for peer in peers or PEERS if peer in PEERS], seconds)
+            row = race(_prepare(case, files, scratch), peers or PEERS, seconds)
         except zoo.Error as error:
             click.echo(f"{case}: {error}", err=True)
             failed = True
@@ -114,5 +120,12 @@ def main(
     sys.exit(failed)
 
 
+def _prepare(case: Case, photos: list[str], scratch: Path) -> Preparation | OcrPreparation:
+    threads = case.threads or usable_cores()
+    if case.model == RAPIDOCR:
+        return OcrPreparation(replace(case, measure="new-sizes"), threads, scratch)
+    return Preparation(case, threads, photos, scratch)
+
+
 if __name__ == "__main__":
-    main()
+    main(prog_name="python -m benchmarks")

@@ -4,10 +4,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-# call: arrays in, arrays out. photo: JPEG file to label. start: from the start of a process to its first label.
-# first-start: the same with no kernel compiled yet.
-Measure = Literal["call", "photo", "start", "first-start"]
+# call: arrays in, arrays out. photo: JPEG file to label. start: from the start of a process to its first result.
+# first-start: the same with nothing cached yet. new-sizes: calls that each have a size not seen before.
+Measure = Literal["call", "photo", "start", "first-start", "new-sizes"]
 
+NEW_SIZES = 30
+FIXED_ROUNDS = 5  # into which new-sizes is cut. Its work is the same for all, however long it takes.
+
+RAPIDOCR = "rapidocr"  # as a model's name, selects ocr.py
 OPERATOR = "op:"  # in front of a model's name, selects one of operators.py
 
 
@@ -36,7 +40,12 @@ class Case:
     @property
     def conditions(self) -> str:
         """How it differs from one call at batch 1 on all cores."""
-        measures = {"photo": "JPEG to label", "start": "warm start", "first-start": "first start"}
+        measures = {
+            "photo": "JPEG to label",
+            "start": "warm start",
+            "first-start": "first start",
+            "new-sizes": "mean over new sizes",
+        }
         parts = [
             measures.get(self.measure),
             self.target != "neon" and self.target,
@@ -74,3 +83,10 @@ SUITES = {
         *(Case(model, measure="first-start") for model in ("resnext50", "yolov3")),
     ],
 }
+GPU_SUITE = [
+    Case(model, dtype, batch=batch, target="opencl")
+    for dtype in ("f32", "f16")
+    for model in MODELS
+    for batch in (1, 64)
+    if model != "resnet50"
+]

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarking.cases import OPERATOR
+from benchmarks.cases import OPERATOR
 from zoo.graph import Graph, Shape, Tensor, apply, constant, input, ops
 
 MAP = (56, 56, 128)

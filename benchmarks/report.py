@@ -5,26 +5,33 @@ import platform
 from collections.abc import Sequence
 from dataclasses import asdict
 from importlib.metadata import version
-from importlib.util import find_spec
 from pathlib import Path
+from statistics import geometric_mean
 
-from benchmarking.cases import Case
-from benchmarking.contestants import CONTESTANTS
-from benchmarking.race import Result, Row
+from benchmarks.cases import Case
+from benchmarks.contestants import CONTESTANTS
+from benchmarks.race import Result, Row
 from zoo.cli.tools.doctor import processor
 from zoo.host.cores import usable_cores
 
 AHEAD, BEHIND, INK = "#2a78b5", "#d1603d", "#333333"
 
 
-def machine() -> str:
-    versions = [f"{kind.title} {version(kind.package)}" for kind in CONTESTANTS.values() if find_spec(kind.module)]
-    return f"{processor()}, {usable_cores()} cores. Python {platform.python_version()}, {', '.join(versions)}."
+def machine(rows: Sequence[Row]) -> str:
+    names = dict.fromkeys(name for row in rows for name, result in row.results.items() if result.ms)
+    versions = [f"{CONTESTANTS[name].title} {version(CONTESTANTS[name].package)}" for name in names]
+    gpu = ""
+    if any(row.case.target == "opencl" for row in rows):
+        from zoo_opencl.choosing import choose_device
+
+        device = choose_device(None)
+        gpu = f"{device}, driver {device.handle.driver_version}. "
+    return f"{processor()}, {usable_cores()} cores. {gpu}Python {platform.python_version()}, {', '.join(versions)}."
 
 
 def save(rows: Sequence[Row], stem: Path) -> None:
     stem.parent.mkdir(parents=True, exist_ok=True)
-    record = {"machine": machine(), "rows": [{**asdict(row), "ratio": row.ratio} for row in rows]}
+    record = {"machine": machine(rows), "rows": [{**asdict(row), "ratio": row.ratio} for row in rows]}
     Path(f"{stem}.json").write_text(json.dumps(record, indent=1) + "\n")
     Path(f"{stem}.md").write_text(markdown(rows))
 
@@ -63,21 +70,28 @@ def markdown(rows: Sequence[Row]) -> str:
                     str(row.case)
                 )
     notes = [
-        machine(),
+        *summary(rows),
+        machine(rows),
         "Median milliseconds, at batch 1 on all cores unless stated. The ratio is the fastest peer's time over zoo's.",
-        *(
-            ["ncnn stops at a detector's last convolutions. The others decode the boxes too."]
-            if "ncnn" in names
-            else []
-        ),
-        *(["† Seeded random weights."] if any(row.weights == "random" for row in rows) else []),
-        *(["‡ Seeded noise in place of photos."] if any(row.inputs == "noise" for row in rows) else []),
-        *(
-            f"{absence}: {'; '.join(cases) if len(cases) < 4 else f'{len(cases)} rows'}."
-            for absence, cases in absences.items()
-        ),
     ]
+    if "ncnn" in names:
+        notes.append("ncnn stops at a detector's last convolutions. The others decode the boxes too.")
+    if any(row.weights == "random" for row in rows):
+        notes.append("† Seeded random weights.")
+    if any(row.inputs == "noise" for row in rows):
+        notes.append("‡ Seeded noise in place of photos.")
+    for absence, cases in absences.items():
+        notes.append(f"{absence}: {'; '.join(cases) if len(cases) < 4 else f'{len(cases)} rows'}.")
     return "\n".join([*(f"| {' | '.join(cells)} |" for cells in table), "", *(f"- {note}" for note in notes), ""])
+
+
+def summary(rows: Sequence[Row]) -> list[str]:
+    compared = [row for row in rows if row.ratio]
+    if len(compared) < 2:
+        return []
+    mean, worst = geometric_mean(row.ratio for row in compared), min(compared, key=lambda row: row.ratio)
+    counted = f"{len(compared)} of {len(rows)} rows"
+    return [f"The ratios' geometric mean is {mean:.2f}, over {counted}. The worst is {_ratio(worst)}: {worst.case}."]
 
 
 def chart(rows: Sequence[Row], path: Path) -> None:

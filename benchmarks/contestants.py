@@ -1,32 +1,15 @@
 """Each runtime, at its best settings and with its number type pinned. Only a worker process starts one."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 
-Call = Callable[..., Sequence[np.ndarray]]
+from benchmarks.inputs import channels_first, photo_to_input
+from benchmarks.job import Job
 
-
-@dataclass(frozen=True)
-class Job:
-    """All that a worker is told."""
-
-    contestant: str
-    model: str  # a file, or what `zoo.load` takes
-    dtype: str
-    threads: int
-    batch: int
-    measure: str
-    inputs: str  # an .npz file with some different items for each input
-    expected: str  # an .npz file with the outputs of `reference` for the first item
-    channels_first: bool  # whether the contestant's maps are NCHW where those files' are NHWC
-    photos: list[str]
-    recipe: dict[str, Any] | None
-    options: dict[str, Any]  # for `zoo.load`
-    integers: dict[str, list[Any]]  # the type, scale and offset of a quantized file's "inputs" and "outputs"
+Call = Callable[..., Sequence[Any]]
 
 
 class Contestant:
@@ -39,10 +22,19 @@ class Contestant:
         self.job = job
         self.ways: dict[str, Call] = {}  # of running a batch. The fastest is the one that is timed.
 
+    def upload(self, x: np.ndarray) -> Any:
+        """An input as its calls take it. On a GPU, data is already on the device when a call starts."""
+        return x
+
+    def download(self, y: Any) -> np.ndarray:
+        return y
+
     def classify(self, photo: str) -> object:
         """The top classes, by way of Pillow. For a detector this leaves out the NMS, to the peer's advantage."""
         x = photo_to_input(photo, **self.job.recipe)[None]
-        outputs = next(iter(self.ways.values()))(channels_first(x) if self.job.channels_first else x)
+        nchw = self.job.input_ports and self.job.input_ports[0].shape[1] == 3
+        x = self.job.input_ports[0].stored(x) if self.job.input_ports else x
+        outputs = next(iter(self.ways.values()))(channels_first(x) if self.job.channels_first or nchw else x)
         return np.argsort(outputs[0].ravel()[:2048])[::-1][:5]
 
 
@@ -50,16 +42,28 @@ class Zoo(Contestant):
     title, module, package, dtypes = "zoo", "zoo", "cnn-zoo", ("f32", "bf16", "f16", "int8")
 
     def __init__(self, job: Job) -> None:
-        import zoo
-        from benchmarking.operators import source
-
         super().__init__(job)
         options = dict(job.options)
         if calibration := options.get("calibration"):
             options["calibration"] = list(np.load(calibration)["arr_0"])
-        self.model = zoo.load(source(job.model), threads=job.threads, **options)
+        self.queue = None
+        if options["target"] == "opencl":
+            from zoo_opencl.choosing import choose_device
+
+            options["device"] = self.queue = choose_device(None).queue
+        self.model = _load(job, **options)
         single = len(self.model.signature.outputs) == 1
         self.ways["batch"] = (lambda *inputs: (self.model(*inputs),)) if single else self.model
+
+    def upload(self, x: np.ndarray) -> Any:
+        if not self.queue:
+            return x
+        from pyopencl.array import to_device
+
+        return to_device(self.queue, x)
+
+    def download(self, y: Any) -> np.ndarray:
+        return y.get() if self.queue else y
 
     def classify(self, photo: str) -> object:
         return self.model.predict(photo)
@@ -106,8 +110,9 @@ class OpenVino(Contestant):
             model = job.model
             if job.measure != "start":  # its cache is quickest when given a path
                 model = core.read_model(model)
-                if model.is_dynamic():
-                    model.reshape({port: [batch, *list(port.partial_shape)[1:]] for port in model.inputs})
+                if model.is_dynamic() and job.measure != "new-sizes":
+                    shapes = zip(model.inputs, _item_shapes(job), strict=True)
+                    model.reshape({port: [batch, *shape] for port, shape in shapes})
             result = core.compile_model(model, "CPU", {**settings, "PERFORMANCE_HINT": hint})
             if (granted := result.get_property("INFERENCE_PRECISION_HINT").get_type_name()) != precision:
                 raise RuntimeError(f"it computes in {granted} on this CPU")
@@ -158,8 +163,14 @@ class LiteRt(Contestant):
         interpreter = Interpreter(job.model, num_threads=job.threads)  # XNNPACK is its default delegate
         interpreter.allocate_tensors()
         sources, results = interpreter.get_input_details(), interpreter.get_output_details()
+        shapes = [tuple(port["shape"]) for port in sources]
 
         def run(*inputs: np.ndarray) -> Sequence[np.ndarray]:
+            if shapes != [x.shape for x in inputs]:
+                shapes[:] = [x.shape for x in inputs]
+                for port, shape in zip(sources, shapes, strict=True):
+                    interpreter.resize_tensor_input(port["index"], shape)
+                interpreter.allocate_tensors()
             for port, x in zip(sources, inputs, strict=True):
                 interpreter.set_tensor(port["index"], x)
             interpreter.invoke()
@@ -168,35 +179,48 @@ class LiteRt(Contestant):
         self.ways["one by one"] = _one_by_one(run) if job.batch > 1 else run
 
 
-CONTESTANTS = {"zoo": Zoo, "onnxruntime": OnnxRuntime, "openvino": OpenVino, "ncnn": Ncnn, "litert": LiteRt}
+class PyTorch(Contestant):
+    """With cuDNN's autotuning on and TF32 off, replaying a CUDA graph, on the same graph and weights as zoo."""
+
+    title, module, package, dtypes = "PyTorch", "torch", "torch", ("f32", "bf16", "f16")
+    compiles = False
+
+    def __init__(self, job: Job) -> None:
+        from benchmarks import pytorch
+
+        super().__init__(job)
+        self.dtype, graph = pytorch.DTYPES[job.dtype], _load(job, target="reference", **job.options).graph
+        for name, layout in pytorch.LAYOUTS.items():
+            self.ways[name] = pytorch.Replay(graph, layout, self.dtype, self.compiles)
+
+    def upload(self, x: np.ndarray) -> Any:
+        import torch
+
+        return torch.tensor(x, dtype=self.dtype, device="cuda")
+
+    def download(self, y: Any) -> np.ndarray:
+        return y.float().cpu().numpy()
 
 
-def channels_first(x: np.ndarray) -> np.ndarray:
-    return np.ascontiguousarray(x.transpose(0, 3, 1, 2)) if x.ndim == 4 else x
+class TorchCompile(PyTorch):
+    title, compiles = "torch.compile", True
 
 
-def photo_to_input(
-    photo: str, size: Sequence[int], crop: float | None, filter: str, mean: Sequence[float], std: Sequence[float]
-) -> np.ndarray:
-    """What a peer's user would write. `size` is (height, width), and without `crop` the photo is stretched."""
-    from PIL import Image
+CPU_PEERS = {"onnxruntime": OnnxRuntime, "openvino": OpenVino, "ncnn": Ncnn, "litert": LiteRt}
+GPU_PEERS = {"pytorch": PyTorch, "torch.compile": TorchCompile}
+CONTESTANTS = {"zoo": Zoo, **CPU_PEERS, **GPU_PEERS}
 
-    height, width = size
-    resampling = Image.Resampling.BICUBIC if filter == "bicubic" else Image.Resampling.BILINEAR
-    with Image.open(photo) as file:
-        image = file if file.mode == "RGB" else file.convert("RGB")
-        if crop:
-            short = int(min(size) / crop)
-            image = image.resize([int(short * side / min(image.size)) for side in image.size], resampling)
-            left, top = round((image.width - width) / 2), round((image.height - height) / 2)
-            image = image.crop((left, top, left + width, top + height))
-        else:
-            image = image.resize((width, height), resampling)
-    # A row at a time, since NumPy is slow to broadcast over three channels.
-    x = np.asarray(image, np.float32).reshape(height, -1)
-    x -= np.tile(np.float32(mean) * 255, width)
-    x *= np.tile(1 / (np.float32(std) * 255), width)
-    return x.reshape(height, width, 3)
+
+def _load(job: Job, **options: Any) -> Any:
+    import zoo
+    from benchmarks.operators import source
+
+    return zoo.load(source(job.model), threads=job.threads, **options)
+
+
+def _item_shapes(job: Job) -> list[tuple[int, ...]]:
+    with np.load(job.inputs) as arrays:
+        return [(channels_first(x[:1]) if job.channels_first else x).shape[1:] for x in arrays.values()]
 
 
 def _one_by_one(run: Call) -> Call:
