@@ -4,6 +4,7 @@ from zoo.catalogue.network import Importer, ModelSpec, Network, Published
 from zoo.catalogue.plugins import hookimpl, list_backends
 from zoo.catalogue.refusals import Refusals
 from zoo.errors import Error, Notice
+from zoo.host.pinning import PinnedFile
 from zoo.loading import load
 from zoo.model import Model
 from zoo.quantizing import quantize
@@ -17,6 +18,7 @@ __all__ = [
     "ModelSpec",
     "Network",
     "Notice",
+    "PinnedFile",
     "Published",
     "Recipe",
     "Refusals",

@@ -120,8 +120,8 @@ def test_changing_a_mapping_afterwards_does_not_change_the_model():
 
 
 def test_each_file_is_read_once(folder, monkeypatch):
-    paths, fromfile = [], np.fromfile
-    monkeypatch.setattr(np, "fromfile", lambda path, *a, **k: paths.append(path.stem) or fromfile(path, *a, **k))
+    paths, array = [], zoo.PinnedFile.array
+    monkeypatch.setattr(zoo.PinnedFile, "array", lambda file, *span: paths.append(file.path.stem) or array(file, *span))
     run(folder)
     assert sorted(paths) == sorted(WEIGHTS)
 

@@ -161,7 +161,7 @@ def _read_installed(spec: ModelSpec, folder: Path, graph: Graph) -> dict[str, St
         raise Error(
             f"There is no {MANIFEST} in {str(folder)!r}. {_repair(spec)} Give a folder of your own as weights=."
         )
-    return read_folder(folder, graph, _repair(spec))
+    return read_folder(folder, graph, _repair(spec), allow_others=True)  # its name says which model it is for
 
 
 def _is_sound(spec: ModelSpec, root: Path | None) -> bool:

@@ -8,18 +8,16 @@ integers reach the kernels.
 import json
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from zoo.errors import Error
-from zoo.graph import DType, Graph, Quantization, Tensor, ops, parameter
+from zoo.graph import DType, Graph, Quantization, Tensor, digest_of, ops, parameter
 from zoo.quantization.scales import Range
 from zoo.weights.binding import reader
-from zoo.weights.folder import MANIFEST, NewerFormat, read_folder, read_manifest
+from zoo.weights.folder import MANIFEST, NewerFormat, read_folder, read_manifest, refuse_others
 from zoo.weights.stored import Stored
 
 FORMAT = 1
@@ -83,15 +81,20 @@ def read_quantized(folder: Path, graph: Graph) -> dict[str, Stored]:
     scales = [parameter(f"{name}.scales", x.shape[:1], "scale") for name, x in filters.items()]
     remedy = f"Check that it is for this model and these options. {_REMEDY}"
     # The scales come second, so that a misfit counts the graph's own values and so tells the number of classes.
-    found = read_folder(folder, Graph((), on_disk), remedy) | read_folder(folder, Graph((), scales), remedy)
+    found = read_folder(folder, Graph((), on_disk), remedy, allow_others=True)
+    found |= read_folder(folder, Graph((), scales), remedy, allow_others=True)
+    refuse_others(folder, found, remedy)
     for name in filters:
-        read = partial(_real_values, found[name], found.pop(f"{name}.scales"))
-        found[name] = replace(found[name], dtype=np.dtype(np.float32), read=read)
+        found[name] = _real_values(found[name], found.pop(f"{name}.scales"))
     return found
 
 
-def _real_values(steps: Stored, scales: Stored) -> np.ndarray:
-    return steps.read().reshape(math.prod(scales.shape), -1) * scales.read().reshape(-1, 1)
+def _real_values(steps: Stored, scales: Stored) -> Stored:
+    def read() -> np.ndarray:
+        return steps.read().reshape(math.prod(scales.shape), -1) * scales.read().reshape(-1, 1)
+
+    source = digest_of(steps.source, scales.source)
+    return Stored(steps.shape, np.dtype(np.float32), read, steps.label, source, (steps.part, scales.part))
 
 
 def _is_filter(x: Tensor) -> bool:

@@ -14,8 +14,9 @@ from zoo import limits
 from zoo.errors import Error
 from zoo.graph import Graph, Tensor
 from zoo.host.files import reading
-from zoo.weights.npy import open_npy
-from zoo.weights.stored import Stored, gather
+from zoo.host.pinning import PinnedFile
+from zoo.weights.npy import read_pinned_npy
+from zoo.weights.stored import Stored, gather, refuse_unused
 
 FORMAT = 1
 MANIFEST = "manifest.json"
@@ -27,17 +28,36 @@ class NewerFormat(Error):
 
 
 @reading()
-def read_folder(folder: Path, graph: Graph, remedy: str = _REMEDY) -> dict[str, Stored]:
-    """File names come from the graph and never from the manifest, which therefore cannot lead out of the folder."""
+def read_folder(folder: Path, graph: Graph, remedy: str = _REMEDY, *, allow_others: bool = False) -> dict[str, Stored]:
+    """File names come from the graph and never from the manifest, which therefore cannot lead out of the folder.
+
+    A `.npy` file that is no parameter's is an error, except in the Compute Library's `cnn_data`, which holds expected
+    outputs too.
+    """
     hashes = read_manifest(folder, remedy)["files"] if (folder / MANIFEST).exists() else None
+    files = []
 
     def find(parameter: Tensor) -> Stored:
         name = file_name(parameter.name)
         if hashes is not None and name not in hashes:
             raise Error(f"{name!r} is missing from the manifest")
-        return open_npy(folder / name, hashes and hashes[name], remedy)
+        if not (folder / name).exists():
+            raise Error(f"{name!r} is missing")
+        files.append(file := PinnedFile(folder / name))
+        return read_pinned_npy(file, hashes and hashes[name], remedy)
 
-    return gather(graph, find, f"the weights in {str(folder)!r}", remedy)
+    found = gather(graph, find, f"the weights in {str(folder)!r}", remedy)
+    for file in files:  # another folder may have taken this one's place half way through
+        file.require_untouched()
+    if not allow_others and "cnn_data" not in folder.parts:
+        refuse_others(folder, found, remedy)
+    return found
+
+
+def refuse_others(folder: Path, names: Iterable[str], remedy: str) -> None:
+    """Hidden files, such as those that macOS adds to an archive, are no tensors."""
+    present = {path.name for path in folder.glob("*.npy") if not path.name.startswith(".")}
+    refuse_unused(present - set(map(file_name, names)), repr(str(folder)), remedy)
 
 
 def write_folder(folder: Path, arrays: Iterable[tuple[str, np.ndarray]], **about: Any) -> None:

@@ -6,9 +6,10 @@ from functools import partial
 
 import numpy as np
 
-from zoo.graph import Graph, Tensor, encode, ops
+from zoo.graph import Graph, Tensor, digest_of, encode, ops
 from zoo.weights.stored import Stored
 
+_SOURCE = digest_of("random")
 _SAMPLES = 4096
 _RANGES = {"scale": (0.8, 1.2), "variance": (0.8, 1.3)}
 _SMALL = (-0.1, 0.1)
@@ -16,11 +17,13 @@ _SMALL = (-0.1, 0.1)
 
 def random_weights(graph: Graph) -> dict[str, Stored]:
     spreads = _input_spreads(graph)
-    return {
-        name: Stored(x.shape, x.dtype.storage if x.type.quantization else np.dtype(np.float32), draw, repr(name))
-        for name, x in graph.parameters.items()
-        for draw in [partial(_draw, x, *spreads.get(name, (1.0, False)))]
-    }
+    found = {}
+    for name, x in graph.parameters.items():
+        spread, centre = spreads.get(name, (1.0, False))
+        dtype = x.dtype.storage if x.type.quantization else np.dtype(np.float32)
+        draw = partial(_draw, x, spread, centre)
+        found[name] = Stored(x.shape, dtype, draw, repr(name), _SOURCE, (name, spread, centre))
+    return found
 
 
 def _draw(parameter: Tensor, spread: float, centre: bool) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Arrays that are known by their headers, and the check that they suit a graph's parameters."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,7 +9,6 @@ import numpy as np
 
 from zoo.errors import Error
 from zoo.graph import DType, Graph, Shape, Tensor, ops
-from zoo.host.files import reading
 
 
 @dataclass(frozen=True)
@@ -18,6 +17,9 @@ class Stored:
     dtype: np.dtype
     read: Callable[[], np.ndarray]
     label: str  # how a message names it
+    # Together these decide what `read` gives, so that it need not be called: whoever replaces it must change them too.
+    source: bytes | None = None  # a digest of the contents of the file or array that holds the values
+    part: object = None  # which of them, and how they are read: anything that `digest_of` takes
 
 
 # Gives an array for each parameter of a graph, having read headers alone, or raises one error that lists every fault.
@@ -65,12 +67,11 @@ def gather(graph: Graph, find: Callable[[Tensor], Stored], origin: str, remedy: 
     raise Misfit(message, sum(math.prod(stored.shape) for stored in found.values()))
 
 
-def read_span(path: Path, offset: int, dtype: np.dtype, count: int) -> np.ndarray:
-    with reading():
-        values = np.fromfile(path, dtype, count, offset=offset)
-    if values.size < count:
-        raise Error(f"{str(path)!r} was truncated while in use. Load the model again.")
-    return values
+def refuse_unused(names: Collection[str], origin: str, remedy: str) -> None:
+    """ResNet101's weights have all that ResNet50 needs, and would give nonsense. PyTorch's counters do no harm."""
+    if unused := [name for name in names if "num_batches_tracked" not in name]:
+        count = f"{len(unused)} tensors" if len(unused) > 1 else "a tensor"
+        raise Error(f"{origin} has {count} that the model lacks, such as {min(unused)!r}. {remedy}")
 
 
 def _same_shape(found: Shape, parameter: Tensor) -> bool:
