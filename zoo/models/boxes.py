@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from zoo.graph import Tensor, add, concat, constant, exp, multiply, reshape, sigmoid, split, subtract
+from zoo.graph import Tensor, add, concat, constant, exp, multiply, reshape, sigmoid, split, square, subtract
 from zoo.vision.recipe import Recipe
 
 DARKNET = Recipe("boxes", "stretch", "linear", mean=(0, 0, 0), std=(1, 1, 1))
+GREEDY_NMS_BETA = 0.6  # what nms_kind=greedynms means: it is fixed in Darknet's `box_diou`
 
 Anchors = Sequence[tuple[float, float]]  # width and height, in the input's pixels
 
@@ -22,17 +23,18 @@ class Head:
     stride: Tensor  # (2,): a cell's width and height
     anchors: Tensor  # (1, rows, 2)
     overshoot: float = 1.0  # how many cells a centre's range spans: Darknet's scale_x_y
+    bounded: bool = False  # a size is (2 * sigmoid(t))^2 anchors, in place of exp(t): Darknet's new_coords
 
     @property
     def classes(self) -> int:
         return self.raw.type.size // self.cells.shape[1] - 5
 
 
-def head(pixels: Tensor, raw: Tensor, anchors: Anchors, overshoot: float = 1.0) -> Head:
+def head(pixels: Tensor, raw: Tensor, anchors: Anchors, overshoot: float = 1.0, bounded: bool = False) -> Head:
     rows, columns = raw.shape[1:3]
     stride = pixels.shape[2] / columns, pixels.shape[1] / rows
     cells, sizes = (constant(values[None]) for values in grid(rows, columns, anchors))
-    return Head(raw, cells, constant(stride), sizes, overshoot)
+    return Head(raw, cells, constant(stride), sizes, overshoot, bounded)
 
 
 def grid(rows: int, columns: int, anchors: Anchors) -> tuple[np.ndarray, np.ndarray]:
@@ -50,6 +52,9 @@ def decode(heads: Sequence[Head], half: Tensor | float = 0.5) -> Tensor:
     rows = concat([reshape(h.raw, (h.cells.shape[1], -1), f"{h.raw.name}/rows") for h in heads], "boxes/rows", axis=1)
     xy, wh, scores = split(rows, (2, 2, rows.shape[-1] - 4), "boxes/field")
     centre = add(multiply(sigmoid(xy, "boxes/xy"), gain), origin, "boxes/centre")
-    extent = multiply(exp(wh, "boxes/wh"), reach, "boxes/extent")
+    if heads[0].bounded:
+        extent = multiply(square(sigmoid(wh), "boxes/wh"), 4 * reach, "boxes/extent")
+    else:
+        extent = multiply(exp(wh, "boxes/wh"), reach, "boxes/extent")
     corners = subtract(centre, extent, "boxes/near"), add(centre, extent, "boxes/far")
     return concat([*corners, sigmoid(scores, "boxes/scores")], "output_boxes")

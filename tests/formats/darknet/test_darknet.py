@@ -107,6 +107,79 @@ def test_decoding_follows_darknets_formula(load, overshoot):
         )
 
 
+def test_new_coords_follow_darknets_formula(load):
+    cfg = CFG.replace("activation=linear", "activation=logistic")
+    fields = load(cfg[: cfg.index("[yolo]")])(X).reshape(4, 8, 2, 8)
+    rows = load(f"{cfg}scale_x_y=2\nnew_coords=1")(X).reshape(4, 8, 2, 8)
+    centre = np.indices((4, 8, 2))[[1, 0]].transpose(1, 2, 3, 0) + 2 * fields[..., :2] - 0.5
+    half = 4 * fields[..., 2:4] ** 2 * [(2, 3), (4, 5)] / 2
+    np.testing.assert_allclose(rows, np.concatenate([centre - half, centre + half, fields[..., 4:]], -1), atol=1e-5)
+
+
+def layer_outputs(tmp_path, sections, side):
+    """What each layer gives for one input. Random weights depend on their layer's name alone."""
+    x = np.random.default_rng(0).standard_normal((1, side, side, 3), np.float32)
+    for count in range(1, len(sections) + 1):
+        text = " ".join([f"[net] width={side} height={side} channels=3", *sections[:count]])
+        (tmp_path / "net.cfg").write_text(text.replace(" ", "\n"))
+        yield zoo.load(tmp_path / "net.cfg", "reference", weights="random")(x)[0]
+
+
+@pytest.mark.parametrize("filters", [2, 4, 7])
+@pytest.mark.parametrize(
+    ("side", "resizing"),
+    [(4, "[dropout]"), (8, "[maxpool] stride=2"), (7, "[maxpool] stride=2"), (3, "[upsample] stride=3")],
+)
+def test_a_shortcut_between_unequal_shapes(tmp_path, side, resizing, filters):
+    sections = ["[convolutional] filters=4", resizing, f"[convolutional] filters={filters}", "[shortcut] from=0"]
+    added, _, expected, found = layer_outputs(tmp_path, sections, side)
+    stride, gap = max(len(added) // len(expected), 1), max(len(expected) // len(added), 1)
+    for row, column, channel in np.ndindex(*np.minimum(added.shape, expected.shape)):
+        expected[row * gap, column * gap, channel] += added[row * stride, column * stride, channel]
+    np.testing.assert_allclose(found, expected, atol=1e-6, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("sections", "combine"),
+    [
+        (["[avgpool]", "[scale_channels] from=-2"], np.multiply),
+        (["[convolutional] filters=1", "[scale_channels] from=0 scale_wh=1"], np.multiply),
+        (["[convolutional] filters=4", "[sam] from=-2"], np.multiply),
+        (["[convolutional] filters=4", "[shortcut] from=0,-2"], lambda x, y: 2 * x + y),
+    ],
+)
+def test_layers_that_join_two_others(tmp_path, sections, combine):
+    x, y, found = layer_outputs(tmp_path, ["[convolutional] filters=4", *sections], 5)
+    np.testing.assert_allclose(found, combine(x, y), atol=1e-6, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("keys", "beta"),
+    [
+        ("beta_nms=0.9", None),
+        ("nms_kind=greedynms\nbeta_nms=0.9", 0.6),
+        ("nms_kind=diounms\nbeta_nms=0.9", 0.9),
+        ("nms_kind=diounms", 0.6),
+    ],
+)
+def test_the_cfg_chooses_the_overlap_rule(load, keys, beta):
+    assert load(CFG + keys).recipe.nms_beta == beta
+
+
+def test_a_classifier_sees_the_centre_of_the_photo(load):
+    model = load(CFG[: CFG.index("[yolo]")] + "[avgpool]\n[softmax]")
+    photo = np.zeros((40, 240, 3), np.uint8)
+    photo[:, 75:165] = 255
+    np.testing.assert_allclose(model.preprocess(photo), 1, atol=1e-6)
+
+
+@pytest.mark.parametrize("line", ["xnor=1", "dilation=2", "share_index=0", "dontloadscales=1", "coordconv=1", "mine=1"])
+def test_nobody_is_told_to_delete_a_key(load, line):
+    with pytest.raises(zoo.Error, match=r"^Line 11") as caught:
+        load(CFG.replace("pad=1", line))
+    assert "delete" not in str(caught.value).partition("net.cfg")[2].lower()
+
+
 @pytest.mark.parametrize(
     "respell",
     [
@@ -124,7 +197,11 @@ def test_a_cfg_as_people_save_it(load, respell):
     ("old", "new", "line", "cause"),
     [
         ("pad=1", "antialiasing=1", 11, "antialiasing='1' in .convolutional. is not supported"),
-        ("jitter=.3", "new_coords=1", 35, "new_coords"),
+        ("jitter=.3", "new_coords=1", 35, "new_coords=1 needs activation=logistic"),
+        ("jitter=.3", "nms_kind=soft", 35, "nms_kind is one of"),
+        ("jitter=.3", "scale_x_y=1,05", 35, "one number"),
+        ("pad=1", "padd=1", 11, "no key padd"),
+        ("[upsample]", "[scale_channels]\nfrom=0", 18, r"must have the shape \(1, 1, 4\)"),
         ("pad=1", "size=5", 11, "another value on line 10"),
         ("size=3", "size=three", 10, "whole numbers"),
         ("size=3", "size=0", 10, "1 or more"),
@@ -132,7 +209,7 @@ def test_a_cfg_as_people_save_it(load, respell):
         ("=leaky", "=plse", 12, "'plse' is not supported"),
         ("[upsample]", "[reorg]", 18, "is not supported"),
         ("from=0", "from=7", 21, "no earlier layer 7"),
-        ("from=0", "from=1", 21, "of shape"),
+        ("stride=2", "stride_x=2", 21, "by one factor"),
         ("from=0", "", 20, "needs from="),
         ("-1, -2", "-1, 1", 23, "may differ only"),
         ("classes=3", "classes=80", 33, "need filters=170"),

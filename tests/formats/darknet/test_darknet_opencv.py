@@ -1,5 +1,6 @@
 """Our YOLO models and the importer, against OpenCV's reading of the official cfg files."""
 
+import re
 import struct
 
 import cv2
@@ -65,6 +66,20 @@ def test_random_weights_give_opencvs_rows(data, tmp_path, name, cfg):
         assert np.abs(first - second)[:, 4:].mean() > 0.05
         assert_same_rows(first, net, x[:1])
     weights.unlink()
+
+
+@pytest.mark.parametrize("name", ["yolov4-tiny", "yolov7-tiny", "yolov3-tiny-prn", "enet-coco", "darknet19"])
+def test_published_cfgs_agree_with_opencv(data, tmp_path, name):
+    text = re.sub(r"(?m)^(width|height) *=.*", r"\1=96", (data / "models" / f"{name}.cfg").read_text())
+    (cfg := tmp_path / "net.cfg").write_text(text)
+    net = read_with_opencv(cfg, resolve(cfg, weights="random")[0], tmp_path)
+    x = np.random.default_rng(0).standard_normal((2, 96, 96, 3), np.float32)
+    first, second = zoo.load(cfg, "reference", weights="random")(x)
+    assert not np.allclose(first, second, rtol=0.1, atol=0)
+    if name == "darknet19":
+        assert_allclose(first, forward(net, x[:1])[0].ravel(), atol=1e-6, rtol=1e-3)
+    else:
+        assert_same_rows(first, net, x[:1])
 
 
 @pytest.mark.parametrize("activation", ["logistic", "mish", "relu", "swish", "tanh"])

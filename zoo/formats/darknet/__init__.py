@@ -28,9 +28,12 @@ def read(path: Path, size: Size | None = None) -> Network:
     recipe = replace(DARKNET, fit="letterbox") if net.flag("letter_box") else DARKNET
     if layers.heads:
         output = decode(layers.heads)
+        recipe = replace(recipe, nms_beta=layers.nms_beta)
     else:
         output = layers.previous(sections[-1])
         recipe = replace(recipe, output="probabilities" if isinstance(output.op, ops.Softmax) else "features")
+        if output.type.size == output.shape[-1]:  # one vector for the photo: Darknet's classifiers see its centre
+            recipe = replace(recipe, fit="crop")
     checkpoint = partial(_read_weights, layers)
     beside = partial(checkpoint, path.with_suffix(".weights"))
     return Network(Graph(layers.pixels, output), beside, recipe, checkpoint=checkpoint)

@@ -60,6 +60,12 @@ class Section:
             raise self.error(f"{key} must be one whole number, of {least} or more.", key)
         return value
 
+    def number(self, key: str, default: float | None = None) -> float:
+        value, *others = self.numbers(key, None if default is None else str(default))
+        if others:
+            raise self.error(f"{key} must be one number, with a point for its decimals.", key)
+        return value
+
     def flag(self, key: str) -> bool:
         return bool(self.integer(key, 0, least=0))
 

@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 from zoo import graph
 from zoo.errors import Error
 from zoo.formats.darknet.cfg import CfgError, Section
-from zoo.graph import Tensor
+from zoo.formats.darknet.keys import OTHER_WAY, check_unread
+from zoo.graph import Shape, Tensor, ops
 from zoo.models.blocks import conv_bn
-from zoo.models.boxes import Head, head
+from zoo.models.boxes import GREEDY_NMS_BETA, Head, head
 
 _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "elu": graph.elu,
@@ -21,19 +22,6 @@ _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "swish": graph.swish,
     "tanh": graph.tanh,
 }
-_TRAINING_KEYS = frozenset({
-    "beta_nms", "burnin_update", "cls_normalizer", "counters_per_class", "delta_normalizer", "dont_update", "dropblock",
-    "dropblock_size_abs", "dropblock_size_rel", "focal_loss", "ignore_thresh", "iou_loss", "iou_normalizer",
-    "iou_thresh", "iou_thresh_kind", "jitter", "label_smooth_eps", "learning_rate", "max", "max_delta",
-    "obj_normalizer", "objectness_smooth", "probability", "random", "resize", "smooth", "stopbackward",
-    "train_only_bn", "truth_thresh",
-})  # fmt: skip
-# Keys that change inference and are not supported, with the values at which they change nothing.
-_NEUTRAL = {
-    **dict.fromkeys(("antialiasing", "binary", "flipped", "maxpool_depth", "new_coords", "xnor"), ("0",)),
-    **dict.fromkeys(("dilation", "groups", "scale", "temperature"), ("1", "1.0")),
-    "nms_kind": ("default", "greedynms"),
-}
 
 
 @dataclass
@@ -43,22 +31,18 @@ class Layers:
     pixels: Tensor
     outputs: list[Tensor | None] = field(default_factory=list)  # None for [yolo], which no layer may read
     heads: list[Head] = field(default_factory=list)
+    nms_beta: float | None = None  # as in a recipe
 
     def add(self, section: Section) -> None:
         if section.kind not in _SECTIONS:
-            raise section.error(f"[{section.kind}] is not supported. These are: {', '.join(_SECTIONS)}.")
+            raise section.error(f"[{section.kind}] is not supported. These are: {', '.join(_SECTIONS)}. {OTHER_WAY}")
         try:
             self.outputs.append(_SECTIONS[section.kind](self, section, f"layer{len(self.outputs)}"))
         except CfgError:
             raise
         except Error as error:
             raise section.error(str(error)) from None
-        for key, value in section.unasked():
-            if key not in _TRAINING_KEYS and value not in _NEUTRAL.get(key, ()):
-                problem = (
-                    f"{key}={value!r} in [{section.kind}] is not supported. If it affects only training, delete it."
-                )
-                raise section.error(problem, key)
+        check_unread(section)
 
     def previous(self, section: Section) -> Tensor:
         return self.earlier(section, -1) if self.outputs else self.pixels
@@ -79,29 +63,88 @@ def _activate(x: Tensor, section: Section, default: str) -> Tensor:
     return _ACTIVATIONS[name](x)
 
 
+def _strides(section: Section) -> ops.Pair:
+    stride = section.integer("stride", 1)
+    return section.integer("stride_y", stride), section.integer("stride_x", stride)
+
+
 def _convolutional(layers: Layers, section: Section, name: str) -> Tensor:
-    filters, size, stride, groups = (section.integer(key, 1) for key in ("filters", "size", "stride", "groups"))
+    filters, size, groups = (section.integer(key, 1) for key in ("filters", "size", "groups"))
+    stride = _strides(section)
     padding = section.integer("padding", 0, least=0)
     padding = size // 2 if section.flag("pad") else padding
-    layer = conv_bn if section.flag("batch_normalize") else graph.conv
+    normalized, across_batches = section.flag("batch_normalize"), section.flag("cbn")
+    layer = conv_bn if normalized or across_batches else graph.conv
     x = layer(layers.previous(section), f"{name}/conv", filters, size, stride=stride, padding=padding, groups=groups)
     return _activate(x, section, "logistic")
 
 
 def _maxpool(layers: Layers, section: Section, name: str) -> Tensor:
-    stride = section.integer("stride", 1)
-    size = section.integer("size", stride)
+    stride = _strides(section)
+    size = section.integer("size", section.integer("stride", 1))
     total = section.integer("padding", size - 1, least=0)
     padding = total // 2, total - total // 2
     return graph.max_pool(layers.previous(section), size, f"{name}/pool", stride=stride, padding=padding)
 
 
 def _shortcut(layers: Layers, section: Section, name: str) -> Tensor:
-    reference, *others = section.integers("from")
-    x, y = layers.previous(section), layers.earlier(section, reference, "from")
-    if others or x.shape != y.shape:
-        raise section.error(f"a shortcut must add one layer of shape {x.shape[1:]}.", "from")
-    return _activate(graph.add(x, y, f"{name}/add"), section, "linear")
+    x = layers.previous(section)
+    for reference in section.integers("from"):
+        x = graph.add(x, _fitted(layers.earlier(section, reference, "from"), x, section), f"{name}/add")
+    return _activate(x, section, "linear")
+
+
+def _fitted(y: Tensor, x: Tensor, section: Section) -> Tensor:
+    """`y` in the shape of `x`, as Darknet's `shortcut_cpu` lays one over the other. What `y` lacks is zero.
+
+    The first channels line up. A larger map gives every n-th pixel, and a smaller one goes to every n-th.
+    """
+    if y.shape == x.shape:
+        return y
+    strides = {have // want for have, want in zip(y.shape[1:3], x.shape[1:3], strict=True)}
+    gaps = {want // have for have, want in zip(y.shape[1:3], x.shape[1:3], strict=True)}
+    if len(x.shape) != 4 or len(y.shape) != 4 or len(strides) > 1 or len(gaps) > 1:
+        problem = f"a shortcut cannot add {y.shape[1:]} to {x.shape[1:]}: height and width must differ by one factor."
+        raise section.error(problem, "from")
+    (stride,), (gap,) = strides, gaps
+    y = graph.crop(y, slice(x.shape[3]))
+    if gap > 1:
+        _, rows, columns, channels = y.shape
+        pixels = graph.reshape(y, (rows, 1, columns, 1, channels))
+        blocks = _padded(pixels, (1, rows, gap, columns, gap, channels))
+        y = graph.reshape(blocks, (rows * gap, columns * gap, channels))
+    elif stride > 0:
+        for axis in (1, 2):
+            y = graph.crop(y, slice(0, x.shape[axis] * stride, stride), axis=axis)
+    return _padded(y, x.shape)
+
+
+def _padded(x: Tensor, shape: Shape) -> Tensor:
+    widths = tuple((0, want - have) for have, want in zip(x.shape, shape, strict=True))
+    return x if x.shape == shape else graph.apply(ops.Pad(widths), x)
+
+
+def _scale_channels(layers: Layers, section: Section, name: str) -> Tensor:
+    x = _source(layers, section)
+    shape = (*x.shape[:-1], 1) if section.flag("scale_wh") else (1, 1, 1, x.shape[-1])
+    return _gated(x, shape, layers, section, name)
+
+
+def _sam(layers: Layers, section: Section, name: str) -> Tensor:
+    x = _source(layers, section)
+    return _gated(x, x.shape, layers, section, name)
+
+
+def _source(layers: Layers, section: Section) -> Tensor:
+    return layers.earlier(section, section.integer("from", least=-len(layers.outputs)), "from")
+
+
+def _gated(x: Tensor, gate_shape: Shape, layers: Layers, section: Section, name: str) -> Tensor:
+    """`x` times the previous layer."""
+    gate = layers.previous(section)
+    if gate.shape != gate_shape:
+        raise section.error(f"the layer above must have the shape {gate_shape[1:]}, not {gate.shape[1:]}.")
+    return _activate(graph.multiply(x, gate, f"{name}/scale"), section, "linear")
 
 
 def _route(layers: Layers, section: Section, name: str) -> Tensor:
@@ -133,7 +176,25 @@ def _yolo(layers: Layers, section: Section, name: str) -> None:
     if layers.heads and layers.heads[0].classes != classes:
         raise section.error(f"an earlier [yolo] has classes={layers.heads[0].classes}. Make them agree.", "classes")
     anchors = [(sizes[2 * index], sizes[2 * index + 1]) for index in mask]
-    layers.heads.append(head(layers.pixels, x, anchors, section.numbers("scale_x_y", "1")[0]))
+    bounded = section.flag("new_coords")
+    if layers.heads and layers.heads[0].bounded != bounded:
+        raise section.error("an earlier [yolo] has another new_coords. Make them agree.", "new_coords")
+    if bounded:  # Darknet leaves the sigmoid to the layer above, and `decode` has its own
+        if x.op != ops.Unary("sigmoid"):
+            raise section.error("new_coords=1 needs activation=logistic just above.", "new_coords")
+        (x,) = x.inputs
+    layers.heads.append(head(layers.pixels, x, anchors, section.number("scale_x_y", 1), bounded))
+    layers.nms_beta = _nms_beta(section)  # Darknet suppresses all heads' boxes by the last head's rule
+
+
+def _nms_beta(section: Section) -> float | None:
+    betas = {"default": None, "greedynms": GREEDY_NMS_BETA, "diounms": section.number("beta_nms", GREEDY_NMS_BETA)}
+    kind = section.text("nms_kind", "default")
+    if kind not in betas:
+        raise section.error(f"nms_kind is one of {', '.join(betas)}, not {kind!r}.", "nms_kind")
+    if kind == "diounms" and section.number("beta_nms", GREEDY_NMS_BETA) <= 0:
+        raise section.error("beta_nms must be above 0.", "beta_nms")
+    return betas[kind]
 
 
 def _cost(layers: Layers, section: Section, name: str) -> Tensor:
@@ -148,6 +209,8 @@ _SECTIONS: dict[str, Callable[[Layers, Section, str], Tensor | None]] = {
     "dropout": lambda layers, section, _: layers.previous(section),
     "maxpool": _maxpool,
     "route": _route,
+    "sam": _sam,
+    "scale_channels": _scale_channels,
     "shortcut": _shortcut,
     "softmax": lambda layers, section, name: graph.softmax(graph.flatten(layers.previous(section)), f"{name}/softmax"),
     "upsample": _upsample,
