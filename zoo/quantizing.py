@@ -90,7 +90,7 @@ def quantize(
             folder.parent.mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(prefix=f".{folder.name}-", dir=folder.parent) as work:
                 staged = Path(work) / "weights"
-                write_folder(staged, _arrays(network), int8=record)
+                write_folder(staged, _arrays(network), int8=record, checkpoint_sha256=network.corrected_for)
                 with load(model, weights=staged, dtype="int8", layout=layout, **options) as quantized:
                     figures = _compare(
                         original, quantized, graph_inputs(progress(unseen or seen), original.signature, network.recipe)

@@ -11,7 +11,8 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from zoo.catalogue import plugins, store
-from zoo.catalogue.network import Importer, ModelSpec, Network
+from zoo.catalogue.errata import checkpoint_with_erratum, corrected
+from zoo.catalogue.network import Importer, ModelSpec, Network, Published
 from zoo.catalogue.variants import at_any_size, cut, output_names
 from zoo.errors import Error
 from zoo.graph import Graph
@@ -53,6 +54,7 @@ def resolve(
     if is_cut := options.get("outputs") is not None:
         options["outputs"] = output_names(options["outputs"])
     build: Callable[..., Network] | None = None  # for another size
+    published: Published | None = None
     if isinstance(model, Graph):
         network = _with_weights(Network(model), weights)
     elif path := model_path(model):
@@ -65,10 +67,14 @@ def resolve(
         own, options = _split_options(spec.build, options)
         network, own = _from_catalogue(spec, weights, own)
         build = partial(spec.network, **own) if _takes(spec.build, "size") else None
+        published = spec.published if weights is None else None
+    if checkpoint := (network.weights_file if weights is None else weights_path(weights)):
+        published = checkpoint_with_erratum(checkpoint)
     if any_size and not network.resized:
         if not build:
             raise Error('This model has its size built in. Leave out size="any", or export it with open sizes.')
         network = at_any_size(network, build)
+    network = corrected(network, published)
     if names := options.pop("outputs", None):  # unless the importer has made the cut
         network = cut(network, names)
     if is_cut and network.recipe:

@@ -24,6 +24,8 @@ class Network:
     # of the file's whole shape, which callers do not see.
     fixed_batch: bool = False
     checkpoint: FileReader | None = None  # reads a file given as `weights=`; by default, safetensors
+    weights_file: Path | None = None  # the checkpoint that `weights` reads, where a model file has one beside it
+    corrected_for: str | None = None  # the SHA-256 of a checkpoint whose erratum `graph` follows
     ranges: Callable[[], Ranges] | None = None  # reads those of `weights`, for int8
     data_files: tuple[Path, ...] = ()  # those beside a model file that hold its constants
     metadata: Mapping[str, str] = field(default_factory=dict)  # what a file says about itself
@@ -56,6 +58,7 @@ class Published:
     sha256: str
     licence: str
     digest: str | None = None  # of the tensors, by `zoo.catalogue.store.digest`, so that a mirror cannot swap them
+    erratum: Callable[[Graph], Graph] | None = None  # gives the graph that it was trained with, if that is another
 
 
 @dataclass(frozen=True)

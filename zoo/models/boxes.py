@@ -5,7 +5,21 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from zoo.graph import Tensor, add, concat, constant, exp, multiply, reshape, sigmoid, split, square, subtract
+from zoo.graph import (
+    Graph,
+    Tensor,
+    add,
+    concat,
+    constant,
+    exp,
+    multiply,
+    ops,
+    reshape,
+    sigmoid,
+    split,
+    square,
+    subtract,
+)
 from zoo.vision.recipe import Recipe
 
 DARKNET = Recipe("boxes", "stretch", "linear", mean=(0, 0, 0), std=(1, 1, 1))
@@ -41,6 +55,18 @@ def grid(rows: int, columns: int, anchors: Anchors) -> tuple[np.ndarray, np.ndar
     """The cell and the anchor of each row of a head."""
     row, column, anchor = np.indices((rows, columns, len(anchors))).reshape(3, -1)
     return np.stack([column, row], axis=1).astype(np.float32), np.asarray(anchors, np.float32)[anchor]
+
+
+def replace_anchors(graph: Graph, old: Anchors, new: Anchors) -> Graph:
+    """In each head that has just the `old` ones."""
+
+    def replacement(x: Tensor, _: tuple[Tensor, ...]) -> Tensor | None:
+        if not isinstance(x.op, ops.Constant) or len(x.shape) != 3:
+            return None
+        repeats = 1, x.shape[1] // len(old), 1
+        return constant(np.tile(new, repeats)) if np.array_equal(x.read(), np.tile(old, repeats)) else None
+
+    return graph.rewrite(replacement)
 
 
 def decode(heads: Sequence[Head], half: Tensor | float = 0.5) -> Tensor:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from zoo.catalogue.network import ModelSpec, Published
 from zoo.models import mobilenet, resnet, timm_names, yolo, yolo_detector
-from zoo.models.boxes import DARKNET
+from zoo.models.boxes import DARKNET, GREEDY_NMS_BETA
 from zoo.vision.labels import read_labels
 from zoo.vision.recipe import Recipe
 from zoo.weights.checkpoints import read_darknet, read_safetensors
@@ -129,6 +129,7 @@ MODELS = (
             35_434_956,
             "dccea06f59b781ec1234ddf8d1e94b9519a97f4245748a7d4db75d5b7080a42c",
             _YOLO_LICENCE,
+            erratum=yolo.with_published_tiny_anchors,
         ),
         read_darknet,
         summary="YOLOv3-tiny detector, COCO",
@@ -136,7 +137,7 @@ MODELS = (
     ModelSpec(
         "yolo_fastest.xl_coco",
         yolo.yolo_fastest,
-        _COCO,
+        replace(_COCO, nms_beta=GREEDY_NMS_BETA),
         Published(
             "https://raw.githubusercontent.com/dog-qiuqiu/Yolo-Fastest/96a2900d163196c396e73f3fdab04ca4dd9a2f70"
             "/ModelZoo/yolo-fastest-1.1_coco/yolo-fastest-1.1-xl.weights",

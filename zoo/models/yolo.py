@@ -5,7 +5,7 @@ The convolutions run in the order of the official cfg files, which is the order 
 
 from zoo.graph import Graph, Tensor, add, concat, conv, leaky_relu, max_pool, resize
 from zoo.models.blocks import Size, class_count, conv_bn, depthwise_bn, image
-from zoo.models.boxes import Anchors, decode, head
+from zoo.models.boxes import Anchors, decode, head, replace_anchors
 
 # From the coarsest head to the finest.
 YOLOV3_ANCHORS = [(116, 90), (156, 198), (373, 326)], [(30, 61), (62, 45), (59, 119)], [(10, 13), (16, 30), (33, 23)]
@@ -46,6 +46,11 @@ def yolov3_tiny(size: Size = 416, classes: int = 80) -> Graph:
     fine = _merge(_unit(x, "head2/reduce", 128, 1), skip, "head2")
     features = [_unit(x, "head1/conv", 512, 3), _unit(fine, "head2/conv", 256, 3)]
     return _detect(pixels, features, _TINY_ANCHORS, classes)
+
+
+def with_published_tiny_anchors(graph: Graph) -> Graph:
+    """The published file was trained with `mask=1,2,3` in its fine head. Only the cfg has since become 0,1,2."""
+    return replace_anchors(graph, _TINY_ANCHORS[1], [(23, 27), (37, 58), (81, 82)])
 
 
 def yolo_fastest(size: Size = 320, classes: int = 80) -> Graph:

@@ -35,8 +35,9 @@ def read(path: Path, size: Size | None = None) -> Network:
         if output.type.size == output.shape[-1]:  # one vector for the photo: Darknet's classifiers see its centre
             recipe = replace(recipe, fit="crop")
     checkpoint = partial(_read_weights, layers)
-    beside = partial(checkpoint, path.with_suffix(".weights"))
-    return Network(Graph(layers.pixels, output), beside, recipe, checkpoint=checkpoint)
+    beside = path.with_suffix(".weights")
+    graph = Graph(layers.pixels, output)
+    return Network(graph, partial(checkpoint, beside), recipe, checkpoint=checkpoint, weights_file=beside)
 
 
 def _read_weights(layers: Layers, path: Path, _: Graph) -> dict[str, Stored]:
