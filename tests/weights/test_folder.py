@@ -160,3 +160,27 @@ def test_a_mutated_folder_gives_an_error_or_the_same_result(sealed, name, drawn)
         pass
     finally:
         (sealed / name).write_bytes(original)
+
+
+def test_a_tensor_that_the_model_lacks_is_refused(folder):
+    assert "lacks, such as 'deeper_weights'" in refusal(WEIGHTS | {"deeper_weights": np.ones(3)})
+    (folder / "notes.txt").touch()
+    (folder / "._conv_weights.npy").touch()
+    assert np.array_equal(run(folder), run(WEIGHTS | {"bn.num_batches_tracked": 3}))
+    np.save(folder / "deeper_weights", np.ones(3))
+    assert "lacks, such as 'deeper_weights.npy'" in refusal(folder)
+
+
+def test_tensors_are_judged_before_a_cut(folder):
+    for weights in (folder, WEIGHTS):
+        assert zoo.load(GRAPH, "reference", weights=weights, outputs=["conv"])(X).shape == (1, 3, 3, 8)
+    with pytest.raises(zoo.Error, match="that the model lacks"):
+        zoo.load(GRAPH, "reference", weights=WEIGHTS | {"deeper_weights": np.ones(3)}, outputs=["conv"])
+
+
+def test_cnn_data_may_hold_other_arrays(tmp_path):
+    folder = tmp_path / "cnn_data" / "mine"
+    folder.mkdir(parents=True)
+    for name, values in (WEIGHTS | {"expected": X}).items():
+        np.save(folder / name, values)
+    assert np.array_equal(run(folder), run(WEIGHTS))
