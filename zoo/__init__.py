@@ -2,6 +2,7 @@
 
 from zoo.catalogue.network import Importer, ModelSpec, Network, Published
 from zoo.catalogue.plugins import hookimpl, list_backends
+from zoo.catalogue.pytorch import pytorch_reader
 from zoo.catalogue.refusals import Refusals
 from zoo.errors import Error, Notice
 from zoo.host.pinning import PinnedFile
@@ -26,5 +27,6 @@ __all__ = [
     "list_backends",
     "list_models",
     "load",
+    "pytorch_reader",
     "quantize",
 ]

@@ -1,4 +1,4 @@
-"""Works out what the arguments of `zoo.load` refer to. Nothing here downloads, or reads the values of weights."""
+"""Works out what the arguments of `zoo.load` refer to. Nothing here downloads weights, or reads their values."""
 
 import inspect
 import os
@@ -12,11 +12,13 @@ from numpy.typing import ArrayLike
 
 from zoo.catalogue import plugins, store
 from zoo.catalogue.errata import checkpoint_with_erratum, corrected
+from zoo.catalogue.features import with_features
 from zoo.catalogue.network import Importer, ModelSpec, Network, Published
 from zoo.catalogue.variants import at_any_size, cut, output_names
 from zoo.errors import Error
 from zoo.graph import Graph
 from zoo.host.files import file_hash, reading
+from zoo.models.timm import sources
 from zoo.quantization.folder import read_int8, read_quantized, read_ranges
 from zoo.vision.labels import read_labels
 from zoo.vision.recipe import Recipe
@@ -39,8 +41,23 @@ def list_models() -> list[str]:
 
 
 def find_model(name: str) -> ModelSpec:
-    """The model with this full name or alias, or else the default tag of this architecture."""
-    return plugins.registry().models.find(name)
+    """The model with this full name or alias, this architecture's default tag, or a timm checkpoint on the Hub."""
+    models = plugins.registry().models
+    if name.startswith(sources.HUB_PREFIXES):
+        return sources.from_hub(name)
+    if models.full_name(name):
+        return models.find(name)
+    if spec := sources.from_architecture(name):
+        return spec
+    raise Error(f'{models.problem(name)} For another of timm\'s checkpoints, give "hf-hub:timm/ARCHITECTURE.TAG".')
+
+
+def find_spec(model: Source) -> ModelSpec | None:
+    """What a name or a timm folder refers to. A graph or a model file has none."""
+    path = model_path(model)
+    if isinstance(model, Graph) or (path and not path.is_dir()):
+        return None
+    return sources.from_folder(path) if path else find_model(str(model))
 
 
 @reading()
@@ -53,21 +70,23 @@ def resolve(
         del options["size"]
     if is_cut := options.get("outputs") is not None:
         options["outputs"] = output_names(options["outputs"])
+    features = options.pop("features", None)
+    if features and is_cut:
+        raise Error("features=True and outputs= each say where the model ends. Give only one.")
     build: Callable[..., Network] | None = None  # for another size
     published: Published | None = None
     if isinstance(model, Graph):
         network = _with_weights(Network(model), weights)
+    elif spec := find_spec(model):
+        own, options = _split_options(spec.build, options)
+        network, own = _from_catalogue(spec, weights, own)
+        build = partial(spec.network, **own) if _takes(spec.build, "size") else None
+        published = spec.published if weights is None else None
     elif path := model_path(model):
         read = _importer(path).read
         own, options = _split_options(read, options)
         network = _with_weights(read(path, **own), weights, path)
         build = partial(read, path, **own) if _takes(read, "size") else None
-    else:
-        spec = find_model(str(model))
-        own, options = _split_options(spec.build, options)
-        network, own = _from_catalogue(spec, weights, own)
-        build = partial(spec.network, **own) if _takes(spec.build, "size") else None
-        published = spec.published if weights is None else None
     if checkpoint := (network.weights_file if weights is None else weights_path(weights)):
         published = checkpoint_with_erratum(checkpoint)
     if any_size and not network.resized:
@@ -79,22 +98,24 @@ def resolve(
         network = cut(network, names)
     if is_cut and network.recipe:
         network = replace(network, recipe=replace(network.recipe, output="features", labels=None))
-    return replace(network, recipe=_final_recipe(recipe or network.recipe, labels)), options
+    return with_features(replace(network, recipe=_final_recipe(recipe or network.recipe, labels)), features), options
 
 
 def model_path(model: Source) -> Path | None:
-    """The file that `model` names, if it names one and no model of the catalogue."""
+    """The file or the folder that `model` names, if it names one and no model of the catalogue."""
     if isinstance(model, Graph):
         return None
     if not isinstance(model, str | os.PathLike):
         raise Error(f"A model is a name, a file's path or a Graph, not a {type(model).__name__}.")
     path, registry = _expanded(model), plugins.registry()
-    if model in registry.models.offers:
+    if isinstance(model, str) and (model in registry.models.offers or model.startswith(sources.HUB_PREFIXES)):
         return None
+    if path.is_dir() and (model != path.name or _is_unlisted_checkpoint(path)):
+        return path.absolute()
     if path.suffix and path.is_file():
         return path.absolute()
     if model != path.name or path.suffix.lower() in registry.importers.offers:
-        raise Error(f"There is no model file {os.fspath(model)!r}. Check the path.")
+        raise Error(f"There is no model file {os.fspath(model)!r}. Check the path, or write hf-hub:OWNER/NAME.")
     return None
 
 
@@ -110,6 +131,11 @@ def data_path(path: Path, name: str) -> Path:
 
 def _expanded(path: str | os.PathLike[str]) -> Path:
     return Path(os.path.expanduser(path))  # noqa: PTH111 - Path's own raises on a slip such as ~models/mine.onnx
+
+
+def _is_unlisted_checkpoint(folder: Path) -> bool:
+    """A folder in the working one never hides a model of the catalogue: "./resnet50" names the folder."""
+    return (folder / sources.CONFIG).is_file() and not plugins.registry().models.full_name(folder.name)
 
 
 def _importer(path: Path) -> Importer:
@@ -140,9 +166,17 @@ def _from_catalogue(spec: ModelSpec, weights: Weights, options: dict[str, Any]) 
     if spec.data_folder and (path := weights_path(weights)):
         weights = data_path(path, spec.data_folder(**options))
     network = _with_weights(network, weights)
-    if _takes(spec.build, "classes") and (classes := _other_classes(spec, network, options)):
+    if not _takes(spec.build, "classes"):
+        return network, options
+    if _lacks_classifier(spec, network, options, weights):
+        options = options | {"classes": 0}
+    elif classes := _other_classes(spec, network, options):
         options = options | {"classes": classes}
+    if "classes" in options:
         network = replace(network, graph=spec.network(**options).graph)
+        if network.recipe and 0 in (options["classes"], _default_classes(spec)):
+            output = "logits" if options["classes"] else "features"
+            network = replace(network, recipe=replace(network.recipe, output=output))
     return network, options
 
 
@@ -183,13 +217,29 @@ def _reader(network: Network, weights: Weights) -> Reader:
     raise Error(f'weights= takes a folder, a checkpoint, a mapping or "random", not a {type(weights).__name__}.')
 
 
+def _default_classes(spec: ModelSpec) -> int:
+    return inspect.signature(spec.build).parameters["classes"].default
+
+
+def _lacks_classifier(spec: ModelSpec, network: Network, options: dict[str, Any], weights: Weights) -> bool:
+    """Whether a checkpoint holds exactly the model's other layers, as one saved with num_classes=0 does."""
+    path = weights_path(weights)
+    if "classes" in options or not (path and path.is_file() and callable(network.weights)):
+        return False
+    try:
+        network.weights(spec.network(**options, classes=0).graph)
+    except Error:
+        return False
+    return True
+
+
 def _other_classes(spec: ModelSpec, network: Network, options: dict[str, Any]) -> int | None:
     """The class count of fine-tuned weights, if the caller gave none and their shapes bear it out."""
     assert callable(network.weights)
     try:
         network.weights(network.graph)
     except Misfit as misfit:
-        given = options.get("classes", inspect.signature(spec.build).parameters["classes"].default)
+        given = options.get("classes", _default_classes(spec))
         values, larger = count_values(network.graph), spec.network(**options | {"classes": given + 1}).graph
         if not (classes := misfit.suits(values, given, count_values(larger) - values)):
             raise

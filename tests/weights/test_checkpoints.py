@@ -6,7 +6,8 @@ from safetensors.numpy import save_file
 
 import zoo
 from tests.loopback import tiny_graph, tiny_weights
-from zoo.models import timm_names
+from zoo.catalogue.pytorch import pytorch_name
+from zoo.models import unit_names
 from zoo.resolving import resolve
 
 X = np.random.default_rng(0).standard_normal((1, 6, 6, 3), np.float32)
@@ -48,23 +49,23 @@ def test_what_is_no_whole_safetensors_file_is_refused(tmp_path, damage):
 
 
 @pytest.mark.parametrize(
-    ("rename", "ours", "theirs"),
+    ("modules", "ours", "theirs"),
     [
-        (timm_names.resnet, "stage2_unit1_shortcut_bn_moving_variance", "layer2.0.downsample.1.running_var"),
-        (timm_names.mobilenet_v1, "stage4_unit6_pointwise_bn_gamma", "blocks.3.5.bn2.weight"),
-        (timm_names.mobilenet_v2, "stage1_unit1_depthwise_bn_beta", "blocks.0.0.bn1.bias"),
-        (timm_names.mobilenet_v2, "stage2_unit1_depthwise_bn_beta", "blocks.1.0.bn2.bias"),
+        (unit_names.RESNET50, "stage2_unit1_shortcut_bn_moving_variance", "layer2.0.downsample.1.running_var"),
+        (unit_names.MOBILENET_V1, "stage4_unit6_pointwise_bn_gamma", "blocks.3.5.bn2.weight"),
+        (unit_names.MOBILENET_V2, "stage1_unit1_depthwise_bn_beta", "blocks.0.0.bn1.bias"),
+        (unit_names.MOBILENET_V2, "stage2_unit1_depthwise_bn_beta", "blocks.1.0.bn2.bias"),
     ],
 )
-def test_timm_names(rename, ours, theirs):
-    assert rename(ours) == theirs
+def test_timm_names(modules, ours, theirs):
+    assert pytorch_name(ours, modules) == theirs
 
 
 def test_a_fine_tuned_checkpoint_brings_its_class_count_but_no_labels(tmp_path):
     options = {"size": 32, "width": 0.25}
     network, _ = resolve("mobilenet_v1", weights="random", classes=7, **options)
     weights = {name: stored.read() for name, stored in network.weights(network.graph).items()}
-    checkpoint = {timm_names.mobilenet_v1(name): values for name, values in weights.items()}
+    checkpoint = {pytorch_name(name, unit_names.MOBILENET_V1): values for name, values in weights.items()}
     save_file(checkpoint | {"bn1.num_batches_tracked": np.array(5)}, path := tmp_path / "pets.safetensors")
 
     model = zoo.load("mobilenet_v1", "reference", weights=path, **options)

@@ -20,7 +20,8 @@ import zoo
 from scripts import download_weights
 from tests.loopback import Server, tiny_graph, tiny_weights
 from zoo.catalogue import store
-from zoo.models import timm_names
+from zoo.catalogue.pytorch import pytorch_name
+from zoo.models import unit_names
 from zoo.resolving import find_model
 from zoo.weights.folder import write_folder
 from zoo.weights.seeded import random_weights
@@ -233,7 +234,9 @@ def test_an_untried_source_installs_from_a_file_of_its_format(name, server, regi
         checkpoint = np.array([0, 2, 0, 0, 0], "<i4").tobytes() + values.tobytes()
     else:
         weights = random_weights(spec.network().graph)
-        checkpoint = safetensors.numpy.save({timm_names.mobilenet_v1(key): x.read() for key, x in weights.items()})
+        checkpoint = safetensors.numpy.save(
+            {pytorch_name(key, unit_names.MOBILENET_V1): x.read() for key, x in weights.items()}
+        )
     (tmp_path / "checkpoint").write_bytes(server.files.setdefault("/checkpoint", checkpoint))
     pins = {
         "url": f"{server.url}/checkpoint",

@@ -70,12 +70,16 @@ class Catalogue:
         return " ".join([choices, *self.failures.values()])
 
     def find(self, name: str) -> Any:
-        """By its name or else, ignoring case, by an alias or the part before the dot. The first offer wins."""
-        if name not in self.offers:
-            for full_name, [(_, offer), *_] in self.offers.items():
-                if name.lower() in map(str.lower, (full_name, full_name.partition(".")[0], *offer.aliases)):
-                    return self[full_name]
-        return self[name]
+        return self[self.full_name(name) or name]
+
+    def full_name(self, name: str) -> str | None:
+        """Of the first offer with this name or else, ignoring case, this alias or this part before the dot."""
+        if name in self.offers:
+            return name
+        for full_name, [(_, offer), *_] in self.offers.items():
+            if name.lower() in map(str.lower, (full_name, full_name.partition(".")[0], *offer.aliases)):
+                return full_name
+        return None
 
     def __getitem__(self, name: str) -> Any:
         if problem := self.problem(name):

@@ -21,13 +21,18 @@ def output_names(outputs: object) -> list[str]:
 
 
 def cut(network: Network, names: Sequence[str]) -> Network:
-    """The part of `network` that computes these tensors. Its weights are still judged on the whole."""
+    """The part of `network` that computes the tensors of these names."""
+    return cut_at(network, lambda graph: [_named(graph, name) for name in names])
+
+
+def cut_at(network: Network, ends: Callable[[Graph], Sequence[Tensor]]) -> Network:
+    """With the outputs that `ends` finds in its graph, at any size. Its weights are still judged on the whole."""
     whole, resized = network.graph, network.resized
     return replace(
         network,
-        graph=Graph(whole.inputs, [_named(whole, name) for name in names]),
+        graph=Graph(whole.inputs, ends(whole)),
         weights=None if network.weights is None else partial(_read_whole, network),
-        resized=resized and (lambda shapes: cut(resized(shapes), names)),
+        resized=resized and (lambda shapes: cut_at(resized(shapes), ends)),
     )
 
 

@@ -1,15 +1,17 @@
 """Each built-in tag: its graph, its published weights and how they were trained to see a photo."""
 
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 from zoo.catalogue.network import ModelSpec, Published
-from zoo.models import mobilenet, resnet, timm_names, yolo, yolo_detector
+from zoo.catalogue.pytorch import pytorch_reader
+from zoo.models import compute_library, unit_names, yolo, yolo_detector
 from zoo.models.boxes import DARKNET, GREEDY_NMS_BETA
+from zoo.models.timm.config import imagenet_labels
+from zoo.models.timm.pinned import pinned_models, published
 from zoo.vision.labels import read_labels
 from zoo.vision.recipe import Recipe
-from zoo.weights.checkpoints import read_darknet, read_safetensors
+from zoo.weights.checkpoints import read_darknet
 
 _LABELS = Path(__file__).with_name("labels")
 _RANGES = Path(__file__).with_name("ranges")
@@ -20,93 +22,91 @@ _IMAGENET = Recipe(
     "bicubic",
     (0.485, 0.456, 0.406),
     (0.229, 0.224, 0.225),
-    labels=read_labels(_LABELS / "imagenet.txt"),
+    labels=imagenet_labels(),
 )
 _COCO = replace(DARKNET, labels=read_labels(_LABELS / "coco.txt"))
 _YOLO_LICENCE = "YOLO License v2 (public domain)"
 
 
-def _timm(repository: str, revision: str, size: int, sha256: str, digest: str | None = None) -> Published:
-    url = f"https://huggingface.co/timm/{repository}/resolve/{revision}/model.safetensors"
-    return Published(url, size, sha256, "Apache-2.0", digest)
-
-
 MODELS = (
     ModelSpec(
         "resnext50.a1h_in1k",
-        resnet.resnext50,
+        unit_names.resnext50,
         replace(_IMAGENET, crop=0.95),
-        _timm(
+        published(
             "resnext50_32x4d.a1h_in1k",
             "cc736cb0940158d05966023116d90fca4c38dae3",
             100_417_784,
             "b952952a7b3e856b16ebf82fb44d2aa8c502e73ec678976c9e3b970fcd530bd5",
             digest="8dcae75cbd05877bfffdab07f479f208d9f0e33aabc752fe52933359df5c1752",
         ),
-        partial(read_safetensors, rename=timm_names.resnet),
+        pytorch_reader(unit_names.RESNET50),
+        aliases=("resnext50_32x4d", "resnext50_32x4d.a1h_in1k"),
         summary="ResNeXt50 32x4d, ImageNet",
         ranges=_RANGES / "resnext50.a1h_in1k.json",
     ),
     ModelSpec(
         "resnext50.acl",
-        resnet.resnext50_acl,
+        compute_library.resnext50,
         Recipe("features", "stretch", "bilinear", (0, 0, 0), (1 / 255, 1 / 255, 1 / 255), channels="bgr"),
         data_folder=lambda **_: "resnext50_model",
         summary="The Compute Library's ResNeXt50, for a cnn_data folder",
     ),
     ModelSpec(
         "resnet50.a1_in1k",
-        resnet.resnet50,
+        unit_names.resnet50,
         replace(_IMAGENET, crop=0.95),
-        _timm(
+        published(
             "resnet50.a1_in1k",
             "767268603ca0cb0bfe326fa87277f19c419566ef",
             102_469_840,
             "773525d5821de224f8f30c33377b7a795d7863e08522698200d3217d3f2a41bb",
             digest="3375cdd247a0c6345afbe0bc6d671c3a4739b1f4f0af07176cf574ad58882165",
         ),
-        partial(read_safetensors, rename=timm_names.resnet),
+        pytorch_reader(unit_names.RESNET50),
         summary="ResNet50, ImageNet",
         ranges=_RANGES / "resnet50.a1_in1k.json",
     ),
     ModelSpec(
         "mobilenet_v1.ra4_in1k",
-        mobilenet.mobilenet_v1,
+        unit_names.mobilenet_v1,
         replace(_IMAGENET, crop=0.875, mean=_HALVES, std=_HALVES),
-        _timm(
+        published(
             "mobilenetv1_100.ra4_e3600_r224_in1k",
             "6e88b523abded44469eafcd52f7832d5e0300b1b",
             17_030_248,
             "15c2f1411deb8e0533acbb41fe9523062f80d444d0393e7ad2b429f41378efc3",
         ),
-        partial(read_safetensors, rename=timm_names.mobilenet_v1),
-        aliases=("mobilenet",),
+        pytorch_reader(unit_names.MOBILENET_V1),
+        aliases=("mobilenet", "mobilenetv1_100", "mobilenetv1_100.ra4_e3600_r224_in1k"),
         summary="MobileNet v1, ImageNet",
     ),
     ModelSpec(
         "mobilenet_v1.acl",
-        mobilenet.mobilenet_v1_acl,
+        compute_library.mobilenet_v1,
         Recipe("probabilities", "stretch", "bilinear", _HALVES, _HALVES, label_offset=1),
-        data_folder=mobilenet.mobilenet_v1_acl_folder,
+        data_folder=compute_library.mobilenet_v1_folder,
         aliases=("mobilenet.acl",),
         summary="The Compute Library's MobileNet v1, for a cnn_data folder",
     ),
     ModelSpec(
         "mobilenet_v2.ra_in1k",
-        mobilenet.mobilenet_v2,
+        unit_names.mobilenet_v2,
         replace(_IMAGENET, crop=0.875),
-        _timm(
+        published(
             "mobilenetv2_100.ra_in1k",
             "5afa12513b048c79b9147a5d210e9bdc50035481",
             14_184_144,
             "55ea4fb3a96010b933710ebf44fc965b070d5cd054d3f35e44f2d1320b4a714e",
             digest="0c9bce2373a195722d6ea3293fc29c41414ff6a01ffd9750bbef15e7cdde65cf",
         ),
-        partial(read_safetensors, rename=timm_names.mobilenet_v2),
+        pytorch_reader(unit_names.MOBILENET_V2),
+        aliases=("mobilenetv2_100", "mobilenetv2_100.ra_in1k"),
         summary="MobileNet v2, ImageNet",
         ranges=_RANGES / "mobilenet_v2.ra_in1k.json",
     ),
-    ModelSpec("mobilenet_bench", mobilenet.mobilenet_bench, summary="The Compute Library's benchmark network"),
+    *pinned_models(),
+    ModelSpec("mobilenet_bench", compute_library.mobilenet_bench, summary="The Compute Library's benchmark network"),
     ModelSpec(
         "yolov3.coco",
         yolo.yolov3,
