@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import zoo
+from tests import tiny
 from tests.conftest import unavailable
 from tests.loopback import Server, publish
 from zoo import graph as g
@@ -92,3 +93,10 @@ def test_an_export_runs_in_onnx_runtime(cli, flags, layout):
     (found,) = onnxruntime.InferenceSession("out.onnx", providers=["CPUExecutionProvider"]).run(None, {"input": x})
     np.testing.assert_allclose(found, model(x), atol=1e-5)
     assert "would be lost" in cli.error("export out.onnx out.onnx")
+
+
+def test_an_int8_folder_is_never_exported_as_floats(cli):
+    cli("export tiny tiny.onnx")
+    for model in ("tiny", "tiny.onnx"):
+        zoo.quantize(model, "photos", f"{model}-int8", target="reference", recipe=tiny.RECIPE)
+        assert "is for int8" in cli.error(f"export {model} out.onnx --weights {model}-int8")

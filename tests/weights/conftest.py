@@ -7,12 +7,14 @@ from tests.loopback import Server, publish
 from zoo.catalogue import plugins
 from zoo.weights import download
 
+SETTINGS = ("HF_ENDPOINT", "SSL_CERT_FILE", "ZOO_MIRROR", "ZOO_OFFLINE")
+
 
 @pytest.fixture(autouse=True)
 def home(tmp_path, monkeypatch):
     """An empty ZOO_HOME, with none of the user's network settings."""
     for name in os.environ.copy():
-        if name.upper().endswith(("_PROXY", "_CA_BUNDLE")) or name in ("SSL_CERT_FILE", "ZOO_MIRROR", "ZOO_OFFLINE"):
+        if name.upper().endswith(("_PROXY", "_CA_BUNDLE")) or name in SETTINGS:
             monkeypatch.delenv(name)
     monkeypatch.setenv("ZOO_HOME", str(tmp_path / "home"))
     monkeypatch.setattr(download, "FIRST_PAUSE", 0.001)

@@ -5,6 +5,7 @@ import ssl
 import subprocess
 import sys
 import time
+from types import SimpleNamespace
 
 import pytest
 import trustme
@@ -94,6 +95,35 @@ def test_retry_after_is_honoured(server, path):
     fetch(server, path)
     assert time.monotonic() - start >= 1
     assert len(server.requests) == 3
+
+
+@pytest.mark.parametrize(
+    ("code", "header", "pause"),
+    [
+        (429, '"resolvers";r=0;t=280', 280),
+        (429, '"api";r=9;t=200, "resolvers"; r=0; t=55', 55),
+        (429, "nonsense;t=", 0.001),
+        (503, '"resolvers";r=0;t=55', 0.001),
+    ],
+)
+def test_the_hubs_rate_limit_is_waited_for(server, path, monkeypatch, code, header, pause):
+    pauses = []
+    monkeypatch.setattr(download, "time", SimpleNamespace(sleep=pauses.append))
+    server.faults = [status(code, RateLimit=header)]
+    fetch(server, path)
+    assert pauses == [pause]
+
+
+def test_hf_endpoint_takes_the_place_of_the_hub_alone(server, path, monkeypatch):
+    assert download._through_hub_endpoint("https://huggingface.co/a") == "https://huggingface.co/a"
+    monkeypatch.setenv("HF_ENDPOINT", f"{server.url}/mirror/")
+    assert download._through_hub_endpoint("https://huggingface.co/a") == f"{server.url}/mirror/a"
+    assert download._through_hub_endpoint("https://huggingface.com/a") == "https://huggingface.com/a"
+    monkeypatch.setattr(download, "_HUB", f"{server.url}/hub")
+    server.files["/mirror/timm/file"] = BODY
+    with download.downloader("file", len(BODY)) as downloader:
+        downloader.file_from_any([f"{server.url}/hub/timm/file"], path, SHA256, len(BODY))
+    assert server.requests == [("/mirror/timm/file", None)]
 
 
 @pytest.mark.parametrize(

@@ -119,11 +119,16 @@ def _install(spec: ModelSpec, folder: Path) -> None:
 
 
 def _from_publisher(spec: ModelSpec, graph: Graph, work: Path) -> Path:
-    from zoo.weights.download import downloader
+    from zoo.weights.download import downloader, shown
 
     published, checkpoint, staged = _published(spec), work / "checkpoint", work / "converted"
-    with downloader(spec.name, published.size) as download:
-        download.file(published.url, checkpoint, published.sha256, published.size)
+    remedy = (
+        f"Nothing was installed. Try again later, or set ZOO_MIRROR to a copy that you can reach. Or get "
+        f"{shown(published.url).rpartition('/')[2]} ({published.size:,} bytes, SHA-256 {published.sha256}) "
+        "another way, and give its path as weights=, which on the command line is --weights."
+    )
+    with downloader(spec.name, published.size, remedy) as download:
+        download.file_from_any([published.url], checkpoint, published.sha256, published.size)
     weights = (spec.checkpoint or read_safetensors)(checkpoint, graph)
     shutil.rmtree(staged, ignore_errors=True)
     write_folder(staged, _arrays(graph, weights), **_about(spec))
@@ -141,7 +146,7 @@ def _from_mirror(spec: ModelSpec, graph: Graph, mirror: str, work: Path) -> Path
     origin, remedy = f"The mirror {shown(base)}", "Nothing was installed. Put the mirror right, or unset ZOO_MIRROR."
     sizes = {file_name(name): parameter.type.nbytes for name, parameter in graph.parameters.items()}
     staged.mkdir(exist_ok=True)
-    with downloader(spec.name, 4 * count_values(graph)) as download:
+    with downloader(spec.name, 4 * count_values(graph), remedy) as download:
         hashes = parse_manifest(download.text(f"{base}/{MANIFEST}", limits.MANIFEST_BYTES), origin, remedy)["files"]
         if strays := hashes.keys() ^ sizes.keys():
             raise Error(f"{origin} holds another model: they differ in {min(strays)!r}. {remedy}")

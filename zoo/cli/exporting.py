@@ -8,7 +8,8 @@ from zoo.cli.options import GRAPH, PATH, POSITIVE, WEIGHTS, Request, takes_model
 from zoo.cli.output import say, write_file
 from zoo.errors import Error
 from zoo.loading import prepare
-from zoo.resolving import resolve
+from zoo.quantization.folder import read_int8
+from zoo.resolving import resolve, weights_path
 
 
 @takes_model(GRAPH + WEIGHTS)
@@ -26,6 +27,8 @@ def export(request: Request, file: Path, layout: str | None, batch: int | None) 
 
     if file.suffix.lower() != ".onnx":
         raise click.UsageError("FILE must end in .onnx.")
+    if (folder := weights_path(request.arguments.get("weights"))) and read_int8(folder):
+        raise Error(f"{str(folder)!r} is for int8, and export writes only float models. Give the original weights.")
     network, unknown = resolve(request.model, **request.arguments)
     if unknown:
         raise Error(f"{request.model} takes no {next(iter(unknown))!r}. Leave it out.")

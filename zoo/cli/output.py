@@ -8,6 +8,7 @@ from pathlib import Path
 import click
 
 from zoo.errors import Error
+from zoo.host.files import write_whole
 from zoo.host.text import printable, shortened
 
 LONGEST_LAYER_NAME = 60
@@ -40,7 +41,7 @@ def write_file(path: Path, contents: bytes, sources: Iterable[object]) -> None:
     """Refuses to replace one of `sources`, the files that the command read."""
     if path.exists() and any(Path(str(source)).exists() and path.samefile(str(source)) for source in sources):
         raise Error(f"{str(path)!r} is an input of this command, and would be lost. Choose another name.")
-    try:
-        path.write_bytes(contents)
-    except OSError as error:
-        raise Error(f"Cannot write {str(path)!r}: {error.strerror}. Choose another place.") from None
+    if not path.parent.is_dir():
+        raise Error(f"Cannot write {str(path)!r}: there is no such folder. Make it, or choose another place.")
+    with write_whole(path) as staged:
+        staged.write_bytes(contents)

@@ -21,6 +21,10 @@ def mirror() -> str | None:
     return os.environ.get("ZOO_MIRROR") or None
 
 
+def hub_endpoint() -> str | None:
+    return os.environ.get("HF_ENDPOINT") or None
+
+
 def cache_limit() -> int:
     """The most bytes that the cache of packed weights may hold."""
     megabytes = os.environ.get("ZOO_CACHE_MB") or "4000"

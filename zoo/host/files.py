@@ -1,5 +1,6 @@
 """Reading and writing files, with the system's refusals reported as `Error`."""
 
+import errno
 import hashlib
 import os
 import shutil
@@ -44,11 +45,14 @@ def write_whole(path: str | os.PathLike[str], remedy: str = "Make room, or name 
             yield given
             return
         target = Path(os.path.realpath(given))  # a link stays a link
+        if target.exists() and not os.access(target, os.W_OK):  # a rename would not ask
+            raise OSError(errno.EACCES, os.strerror(errno.EACCES))
         target.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".zoo-", dir=target.parent) as staging:
-            staged = Path(staging, given.name or target.name)
+            staged = Path(staging, target.name if given.name in ("", "..") else given.name)
             yield staged
             _flush(Path(staging))
+            _require_replaceable(staged, target)
             for companion in set(Path(staging).iterdir()) - {staged}:
                 _replace(companion, target.with_name(companion.name))
             _replace(staged, target)
@@ -63,6 +67,13 @@ def _flush(folder: Path) -> None:
     for path in filter(Path.is_file, folder.rglob("*")):
         with path.open("r+b") as file:
             os.fsync(file.fileno())
+
+
+def _require_replaceable(new: Path, old: Path) -> None:
+    """Asked before any of the files beside `new` takes its place."""
+    if old.is_dir() and (new.is_file() or any(old.iterdir())):
+        code = errno.EISDIR if new.is_file() else errno.ENOTEMPTY
+        raise OSError(code, os.strerror(code))
 
 
 def _replace(new: Path, old: Path) -> None:

@@ -66,6 +66,11 @@ def read_pinned_npy(file: PinnedFile, sha256: str | None, remedy: str) -> Stored
     return Stored(layout.shape, layout.dtype, read, label, file.digest, sha256)
 
 
+def is_web_page(start: bytes) -> bool:
+    """What a failed download often leaves."""
+    return start.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"<")
+
+
 def _layout(start: bytes, size: int, label: str) -> _Layout:
     """From the first bytes of a file of that size."""
     header = io.BytesIO(start)
@@ -81,7 +86,7 @@ def _layout(start: bytes, size: int, label: str) -> _Layout:
 
 def _read_header(file: BinaryIO) -> _Layout:
     start = file.read(64)
-    if start.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"<"):
+    if is_web_page(start):
         raise Error("is a web page, not an array")
     if not npy_format.MAGIC_PREFIX.startswith(start[: len(npy_format.MAGIC_PREFIX)]):
         raise Error("is not a .npy file")
