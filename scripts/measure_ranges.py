@@ -11,9 +11,10 @@ import numpy as np
 
 import zoo
 from zoo.catalogue import plugins
+from zoo.host.files import write_whole
 from zoo.quantization.calibration import calibrate
-from zoo.quantization.folder import FORMAT
-from zoo.quantization.scales import Range
+from zoo.quantization.ranges import Calibration, Range
+from zoo.quantization.record import to_record
 from zoo.resolving import find_model
 from zoo.vision import find_photos
 
@@ -24,9 +25,22 @@ def split_photos(folder: Path) -> tuple[list[str], list[str]]:
     return photos[::2], photos[1::2]
 
 
-def shortened(found: Range) -> list:
-    ends = [float(np.format_float_positional(end, 5, fractional=False)) for end in found[:2]]
-    return [*ends, found.gains] if found.gains else ends
+def rounded(value: float, digits: int) -> float:
+    return float(np.format_float_positional(value, digits, fractional=False))
+
+
+def as_text(found: Calibration, photos: int) -> str:
+    """With a line for each layer, and no more digits than matter."""
+    ranges = {key: Range(rounded(low, 5), rounded(high, 5), gains) for key, (low, high, gains) in found.ranges.items()}
+    corrections = {key: tuple(rounded(shift, 2) for shift in shifts) for key, shifts in found.corrections.items()}
+    fields = []
+    for name, value in to_record(Calibration(ranges, corrections, found.float_layers), photos=photos).items():
+        if value and isinstance(value, dict):
+            lines = (f" {json.dumps(key)}: {json.dumps(entry, separators=',:')}" for key, entry in value.items())
+            fields.append(f'"{name}": {{\n' + ",\n".join(lines) + "\n}")
+        else:
+            fields.append(f'"{name}": {json.dumps(value)}')
+    return "{" + ", ".join(fields) + "}\n"
 
 
 @click.command(help=__doc__)
@@ -42,10 +56,10 @@ def main(folder: Path, names: tuple[str, ...], target: str) -> None:
             continue
         with zoo.load(spec.name, target) as model:
             samples = ([model.preprocess(photo)[None]] for photo in photos)
-            ranges = calibrate(model.graph, samples, [target], plugins.backends(model.program.settings))
-        lines = ",\n".join(f" {json.dumps(key)}: {json.dumps(shortened(found))}" for key, found in ranges.items())
-        spec.ranges.write_text(f'{{"format": {FORMAT}, "photos": {len(photos)}, "ranges": {{\n{lines}\n}}}}\n')
-        click.echo(f"{spec.name}: {len(ranges)} ranges from {len(photos)} photos")
+            found = calibrate(model.graph, samples, [target], plugins.backends(model.program.settings))
+        with write_whole(spec.ranges) as staged:
+            staged.write_text(as_text(found, len(photos)))
+        click.echo(f"{spec.name}: {len(found.ranges)} ranges from {len(photos)} photos")
 
 
 if __name__ == "__main__":

@@ -24,7 +24,6 @@ from zoo.cli import main
 from zoo.loading import prepare
 from zoo.onnx import export
 from zoo.quantization.conversion import convert
-from zoo.quantization.folder import read_ranges
 from zoo.resolving import find_model, resolve
 from zoo.vision import find_photos
 from zoo.weights.seeded import random_weights
@@ -114,8 +113,10 @@ def test_published_weights_without_ranges_are_refused_before_the_download(monkey
 
 @pytest.mark.parametrize("name", [name for name in zoo.list_models() if find_model(name).ranges])
 def test_shipped_ranges_fit_their_graph(name):
-    graph = convert(prepare(resolve(name, weights="random")[0]), "int8", read_ranges(find_model(name).ranges))
-    assert {node.dtype for node in graph.nodes if node.multiplies} == {g.DType.U8}
+    calibration = resolve(name)[0].ranges()
+    graph = convert(prepare(resolve(name, weights="random")[0]), "int8", calibration)
+    layers = [node for node in graph.nodes if isinstance(node.op, g.ops.Filter | g.ops.MatMul)]
+    assert {node.dtype for node in layers if node.name not in calibration.float_layers} == {g.DType.U8}
 
 
 @pytest.mark.parametrize(("dtype", "most"), [("bf16", 0.05), ("f16", 0.01), ("int8", 0.15)])
@@ -164,7 +165,7 @@ def test_a_folder_from_a_later_release_or_for_another_model_is_refused(stored, t
     with pytest.raises(zoo.Error, match=r"conv_biases\.npy"):
         tiny.classifier(weights=stored[0], dtype="int8")
     manifest = json.loads((stored[0] / "manifest.json").read_text())
-    manifest["int8"]["format"] = 2
+    manifest["int8"]["format"] = 3
     (tmp_path / "manifest.json").write_text(json.dumps(manifest))
     with pytest.raises(zoo.Error, match="Upgrade zoo"):
         load(weights=tmp_path, dtype="int8")

@@ -18,11 +18,11 @@ from zoo.errors import Error, Notice
 from zoo.graph import DType, Graph, Tensor
 from zoo.host.cores import usable_cores
 from zoo.model import Model
-from zoo.quantization.calibration import calibrate
-from zoo.quantization.conversion import can_narrow, convert, number_type
-from zoo.quantization.folder import checked_ranges, read_int8
-from zoo.quantization.samples import each_sample, graph_inputs
-from zoo.quantization.scales import HOW_TO_CALIBRATE
+from zoo.quantization.calibration import calibration_from, is_measured
+from zoo.quantization.conversion import convert, number_type
+from zoo.quantization.folder import read_int8
+from zoo.quantization.narrowing import can_narrow
+from zoo.quantization.ranges import HOW_TO_CALIBRATE
 from zoo.resolving import Labels, Source, Weights, model_path, resolve, weights_path
 from zoo.signature import Layout
 from zoo.sizing import Sized, Sizes
@@ -67,11 +67,11 @@ def load(
     settings = Settings(int(threads or usable_cores()), fast_math, backend_options)
     constants = constants_for(network.graph, network.weights)
     graph = _simplified(network, constants)
-    if isinstance(calibration, Mapping):
-        calibration = checked_ranges(calibration, "calibration=")
-    elif calibration is not None:  # from here on it is ranges, so that loading again needs no photos
-        samples = graph_inputs(each_sample(calibration), network.signature(layout), network.recipe)
-        calibration = calibrate(graph, samples, targets, plugins.backends(settings))
+    if calibration is not None:  # from here on it is ranges, so that loading again needs no photos
+        signature = network.signature(layout)
+        calibration = calibration_from(
+            calibration, graph, signature, network.recipe, targets, plugins.backends(settings)
+        )
     stored = network.ranges() if network.ranges and number_type(dtype) == DType.U8 else None
     backends = plugins.backends(replace(settings, any_size=network.resized is not None))
 
@@ -120,7 +120,7 @@ def _check_number_type(dtype: str, calibration: Any, network: Network, weights: 
     int8, narrows = number_type(dtype) == DType.U8, can_narrow(network.graph)
     if int8 and narrows and calibration is None and not network.ranges:
         raise Error(f"int8 needs the range of each layer's values, and these weights have none. {HOW_TO_CALIBRATE}")
-    if calibration is not None and not isinstance(calibration, Mapping) and not (int8 and narrows):
+    if calibration is not None and not is_measured(calibration) and not (int8 and narrows):
         raise Error("calibration= is for taking f32 weights to dtype='int8'. Ask for that, or leave it out.")
     if not int8 and (folder := weights_path(weights)) and read_int8(folder):
         warnings.warn(f"{str(folder)!r} is for int8, but runs as {dtype}. Ask for dtype='int8'.", Notice, stacklevel=3)

@@ -1,9 +1,7 @@
 """Calibrates a model once, stores it in 8 bits, and says how well it agrees with f32."""
 
 import os
-import shutil
-import tempfile
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,20 +9,22 @@ from typing import Any
 import numpy as np
 
 from zoo.catalogue import plugins
-from zoo.catalogue.network import Network
 from zoo.errors import Error
-from zoo.graph import DType
-from zoo.host.files import file_hash
+from zoo.graph import DType, Graph
+from zoo.host.files import file_hash, write_whole
 from zoo.loading import load
 from zoo.model import Model
-from zoo.quantization.calibration import calibrate
-from zoo.quantization.conversion import can_narrow, number_type
-from zoo.quantization.folder import describe_int8, quantized_arrays
+from zoo.quantization.calibration import calibration_from
+from zoo.quantization.conversion import number_type
+from zoo.quantization.folder import quantized_arrays
+from zoo.quantization.narrowing import can_narrow, has_weights
+from zoo.quantization.ranges import Calibration
+from zoo.quantization.record import to_record
 from zoo.quantization.samples import each_sample, graph_inputs
 from zoo.resolving import Source, Weights, model_path, resolve
 from zoo.signature import Layout
 from zoo.vision.recipe import Recipe
-from zoo.weights.binding import read_mapping
+from zoo.weights.binding import constants_for, substitute
 from zoo.weights.folder import write_folder
 
 HOLD_OUT = 5  # one sample in this many is kept for the check, if there are at least twice as many
@@ -77,29 +77,26 @@ def quantize(
     if number_type(options.pop("dtype", "int8")) != DType.U8:
         raise Error("Only int8 is stored. The 16-bit types need no calibration: give dtype= to zoo.load.")
     seen, unseen = _split(list(each_sample(calibration)), None if check is None else list(each_sample(check)))
-    with load(model, weights=weights, layout=layout, **options) as original:
-        network, _ = resolve(model, weights=weights, **options)
-        if not can_narrow(network.graph):
-            raise Error("This model has no f32 weights to quantize. Load it as it is.")
-        program = original.program
-        samples = graph_inputs(progress(seen), original.signature, network.recipe)
-        ranges = calibrate(program.graph, samples, list(program.plan.backends), plugins.backends(program.settings))
-        path, labels = model_path(model), network.recipe and network.recipe.labels
-        record = describe_int8(ranges, labels=labels, model_sha256=path and file_hash(path, *network.data_files))
-        try:
-            folder.parent.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(prefix=f".{folder.name}-", dir=folder.parent) as work:
-                staged = Path(work) / "weights"
-                write_folder(staged, _arrays(network), int8=record, checkpoint_sha256=network.corrected_for)
-                with load(model, weights=staged, dtype="int8", layout=layout, **options) as quantized:
-                    figures = _compare(
-                        original, quantized, graph_inputs(progress(unseen or seen), original.signature, network.recipe)
-                    )
-                if folder.exists():
-                    folder.rmdir()
-                shutil.move(staged, folder)
-        except OSError as error:
-            raise Error(f"Cannot write {str(folder)!r}: {error.strerror}. Make room, or name another.") from None
+    network, running = resolve(model, weights=weights, **options)
+    if not can_narrow(network.graph):
+        raise Error("This model has no f32 weights to quantize. Load it as it is.")
+    constants, signature = constants_for(network.graph, network.weights), network.signature(layout)
+    with load(substitute(network.graph, constants), layout=layout, **running) as original:
+        targets, backends = list(original.plan.backends), plugins.backends(original.program.settings)
+        found = calibration_from(progress(seen), original.graph, signature, network.recipe, targets, backends)
+        path, float_weights = model_path(model), _float_weights(original.graph, found)
+        record = to_record(
+            found,
+            labels=network.recipe and network.recipe.labels,
+            model_sha256=path and file_hash(path, *network.data_files),
+            float_weights=sorted(float_weights & constants.keys()),
+        )
+        with write_whole(folder) as staged:
+            arrays = quantized_arrays(network.graph, constants, float_weights)
+            write_folder(staged, arrays, int8=record, checkpoint_sha256=network.corrected_for)
+            with load(model, weights=staged, dtype="int8", layout=layout, **options) as quantized:
+                checks = graph_inputs(progress(unseen or seen), signature, network.recipe)
+                figures = _compare(original, quantized, checks)
     return Agreement(str(folder), len(seen), len(unseen or seen), bool(unseen), *figures)
 
 
@@ -111,11 +108,8 @@ def _split(samples: list[Any], check: list[Any] | None) -> tuple[list[Any], list
     return [sample for index, sample in enumerate(samples) if index % HOLD_OUT], samples[::HOLD_OUT]
 
 
-def _arrays(network: Network) -> Iterable[tuple[str, np.ndarray]]:
-    graph, weights = network.graph, network.weights
-    if weights is None:  # a model file that holds its own
-        return ()
-    return quantized_arrays(graph, read_mapping(weights, graph) if isinstance(weights, Mapping) else weights(graph))
+def _float_weights(graph: Graph, calibration: Calibration) -> set[str]:
+    return {x.inputs[1].name for x in graph.nodes if has_weights(x) and x.name in calibration.float_layers}
 
 
 def _compare(
@@ -126,7 +120,7 @@ def _compare(
         want, got = original.program.run(inputs), quantized.program.run(inputs)
         errors += [np.abs(x - y).mean() for x, y in zip(want, got, strict=True)]
         sizes += [np.abs(x).mean() for x in want]
-        first, second = _answers(want[0], original.recipe), _answers(got[0], original.recipe)
+        first, second = _answers(want[0], quantized.recipe), _answers(got[0], quantized.recipe)
         shared, given = shared + 2 * len(first & second), given + len(first) + len(second)
     return float(np.mean(errors)), float(np.mean(sizes)), shared / given if given else None
 

@@ -19,7 +19,8 @@ from zoo.errors import Error
 from zoo.graph import Graph
 from zoo.host.files import file_hash, reading
 from zoo.models.timm import sources
-from zoo.quantization.folder import read_int8, read_quantized, read_ranges
+from zoo.quantization.folder import read_int8, read_quantized, stored_calibration
+from zoo.quantization.record import read_shipped
 from zoo.vision.labels import read_labels
 from zoo.vision.recipe import Recipe
 from zoo.weights.binding import read_mapping
@@ -161,7 +162,7 @@ def _from_catalogue(spec: ModelSpec, weights: Weights, options: dict[str, Any]) 
     if weights is None:
         if not spec.published:
             return network, options
-        ranges = partial(read_ranges, spec.ranges) if spec.ranges else None
+        ranges = partial(read_shipped, spec.ranges, network.graph) if spec.ranges else None
         return replace(network, weights=partial(store.read_published, spec, options), ranges=ranges), options
     if spec.data_folder and (path := weights_path(weights)):
         weights = data_path(path, spec.data_folder(**options))
@@ -199,7 +200,8 @@ def _with_quantized(network: Network, folder: Path, record: Mapping[str, Any], f
     if file and not network.graph.parameters and record.get("model_sha256") != file_hash(file, *network.data_files):
         raise Error(f"{str(folder)!r} was calibrated for another file than {str(file)!r}. Run `zoo quantize` again.")
     recipe = network.recipe and replace(network.recipe, labels=record["labels"] and tuple(record["labels"]))
-    return replace(network, weights=partial(read_quantized, folder), recipe=recipe, ranges=record["ranges"].copy)
+    ranges = partial(stored_calibration, folder, record, network.graph)
+    return replace(network, weights=partial(read_quantized, folder, record), recipe=recipe, ranges=ranges)
 
 
 def _reader(network: Network, weights: Weights) -> Reader:

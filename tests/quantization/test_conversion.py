@@ -9,9 +9,10 @@ from zoo import graph as g
 from zoo.backend import Settings
 from zoo.catalogue import plugins
 from zoo.graph import DType, ops
-from zoo.quantization.calibration import Tally, calibrate
 from zoo.quantization.conversion import convert
 from zoo.quantization.equalizing import equalize, links
+from zoo.quantization.measuring import Tally, measure_ranges
+from zoo.quantization.ranges import Calibration
 
 
 def conv(x, name="conv", outputs=4):
@@ -23,7 +24,7 @@ def given(x, weights, bias, name, groups=1):
 
 
 def measured(graph):
-    return calibrate(graph, [[X]], ["reference"], plugins.backends(Settings(1)))
+    return Calibration(measure_ranges(graph, [[X]], ["reference"], plugins.backends(Settings(1))))
 
 
 def converted(build, dtype="int8"):
@@ -156,7 +157,7 @@ def test_a_range_gives_up_a_lone_outlier_but_not_a_common_extreme():
     [(g.sigmoid, (-10, -10), (10, 10)), (g.exp, (-10, -10), (30, 80)), (g.absolute, (-80, -30), (30, 80))],
 )
 def test_steps_are_not_spent_where_sigmoid_and_exp_are_flat(head, low, high):
-    found = measured(simplify(bound(lambda x: head(g.reshape(conv(x) * 15, (-1, 2))))))["conv"]
+    found = measured(simplify(bound(lambda x: head(g.reshape(conv(x) * 15, (-1, 2)))))).ranges["conv/mul"]
     assert low[0] <= found.low <= low[1] and high[0] <= found.high <= high[1]
 
 
@@ -164,14 +165,13 @@ def test_ranges_of_another_graph_are_refused():
     with pytest.raises(zoo.Error, match=r"needs a range for layer 'stem'.*calibration="):
         convert(simplify(bound(body)), "int8", measured(bound(conv)))
     with pytest.raises(zoo.Error, match="measured on another graph"):
-        convert(bound(conv), "int8", {"input": (-1, 1), "conv": (-1, 1, (1, 2, 3, 4))})
+        convert(bound(conv), "int8", Calibration({"input": (-1, 1), "conv": (-1, 1, (1, 2, 3))}))
 
 
-def test_numbered_ranges_are_refused_once_a_layer_of_that_name_is_gone():
-    def build(x, *layers):
-        for layer in (conv, *layers):
-            x = layer(x, "same")
-        return x
+def test_no_layer_takes_the_range_of_another_of_its_name_once_one_is_gone():
+    def build(x, gains):
+        return conv(x, "first"), *(conv(conv(x, f"source{gain}") * gain, "same") for gain in gains)
 
-    with pytest.raises(zoo.Error, match="more layers named 'same'"):
-        convert(bound(lambda x: build(x, conv)), "int8", measured(bound(lambda x: build(x, g.relu, conv))))
+    ranges = measured(bound(lambda x: build(x, (1, 100, 1000))))
+    graph = convert(bound(lambda x: build(x, (100, 1000))), "int8", ranges)
+    assert {node.name for node in graph.nodes if node.multiplies and node.dtype == DType.F32} == {"same"}

@@ -8,7 +8,7 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from zoo.graph import Graph, Shape
-from zoo.quantization.scales import Ranges
+from zoo.quantization.ranges import Calibration
 from zoo.signature import Layout, Signature
 from zoo.vision.recipe import Recipe
 from zoo.weights.stored import FileReader, Reader
@@ -26,7 +26,7 @@ class Network:
     checkpoint: FileReader | None = None  # reads a file given as `weights=`; by default, safetensors
     weights_file: Path | None = None  # the checkpoint that `weights` reads, where a model file has one beside it
     corrected_for: str | None = None  # the SHA-256 of a checkpoint whose erratum `graph` follows
-    ranges: Callable[[], Ranges] | None = None  # reads those of `weights`, for int8
+    ranges: Callable[[], Calibration] | None = None  # reads those of `weights`, for int8
     data_files: tuple[Path, ...] = ()  # those beside a model file that hold its constants
     metadata: Mapping[str, str] = field(default_factory=dict)  # what a file says about itself
     # For a network that takes any size: the axes of each input that may differ from call to call, and a function that

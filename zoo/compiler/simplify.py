@@ -7,6 +7,7 @@ import numpy as np
 
 from zoo.backend.interface import Backend
 from zoo.compiler.adjusting import by_output
+from zoo.compiler.origins import rewrite_keeping_keys
 from zoo.graph import DType, Graph, Tensor, lazy_constant, ops
 
 Rule = Callable[[Tensor], Tensor | None]
@@ -28,7 +29,7 @@ def simplify(graph: Graph, reference: Backend) -> Graph:
             return next(filter(None, (rule(node) for rule in RULES)), node)
         return node
 
-    return graph.rewrite(rewrite)
+    return rewrite_keeping_keys(graph, rewrite)
 
 
 def fold_constant(node: Tensor, reference: Backend) -> Tensor:

@@ -1,20 +1,31 @@
 """Moves a bound, simplified f32 graph to 16 or 8 bits. Its inputs and outputs stay f32, and its constants stay lazy."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import cache
+from typing import NamedTuple
 
+import numpy as np
+
+from zoo.compiler.adjusting import by_output
+from zoo.compiler.origins import value_keys
 from zoo.errors import Error
-from zoo.graph import DType, Graph, Quantization, Tensor, TensorType, digest_of, encode, lazy_constant, ops
+from zoo.graph import DType, Graph, Quantization, Tensor, TensorType, constant, digest_of, encode, lazy_constant, ops
 from zoo.quantization.equalizing import equalize
-from zoo.quantization.scales import Ranges, activation_scales, look_up, symmetric_weights
+from zoo.quantization.narrowing import can_narrow, has_weights, narrow_nodes
+from zoo.quantization.ranges import HOW_TO_CALIBRATE, Calibration, look_up
+from zoo.quantization.scales import activation_scales, symmetric_weights
 
 NUMBER_TYPES = {"f32": DType.F32, "bf16": DType.BF16, "f16": DType.F16, "int8": DType.U8, "qasymm8": DType.U8}
 
-# Their results span too many powers of two for 8 bits, and can overflow f16.
-UNBOUNDED = frozenset({"div", "exp", "log", "power", "sqrt", "square", "sum"})
 
-WeightScheme = Callable[[Tensor, Tensor, Quantization], TensorType]
+class Typing(NamedTuple):
+    """What `retype` needs to take the `narrow` nodes of a graph to `dtype`."""
+
+    dtype: DType
+    narrow: Collection[Tensor]
+    scales: Mapping[Tensor, Quantization] = {}  # for 8 bits: of the narrow nodes, and of what they read
+    weights: Mapping[Tensor, TensorType] = {}  # for 8 bits: the type of each narrow layer's weights
 
 
 def number_type(name: str) -> DType:
@@ -26,54 +37,52 @@ def number_type(name: str) -> DType:
     return NUMBER_TYPES[str(name).lower()]
 
 
-def convert(graph: Graph, dtype: str, ranges: Ranges | None = None) -> Graph:
-    """`graph` in the number type `dtype`. int8 needs `ranges`, from `calibrate`. What is not f32 already is left."""
+def convert(graph: Graph, dtype: str, calibration: Calibration | None = None) -> Graph:
+    """`graph` in the number type `dtype`. int8 needs a `calibration`. What is not f32 already is left."""
     target = number_type(dtype)
     if target == DType.F32 or not can_narrow(graph):
         return graph
     if target != DType.U8:
-        return retype(graph, narrow_nodes(graph), target, {})
-    measured = look_up(graph, narrow_nodes(graph), ranges or {})
-    graph = equalize(graph, {x: found.gains for x, found in measured.items()})
-    narrow = narrow_nodes(graph)
-    return retype(graph, narrow, target, activation_scales(graph, narrow, ranges or {}))
+        return retype(graph, Typing(target, narrow_nodes(graph, target)))
+    return retype(*prepare_int8(graph, calibration or Calibration({})))
 
 
-def can_narrow(graph: Graph) -> bool:
-    """Whether `convert` would change `graph`, which need not be bound. One quantized already needs no ranges."""
-    return any(map(_has_weights, graph.nodes))
+def prepare_int8(graph: Graph, calibration: Calibration) -> tuple[Graph, Typing]:
+    """The f32 graph with its biases corrected and its channels equalized, and how to take that to int8."""
+    ranges = look_up(graph, calibration.ranges)
+    layers = list(filter(has_weights, graph.nodes))
+    if not any(layer in ranges for layer in layers):
+        raise Error(f"int8 needs a range for layer {layers[0].name!r}, and those at hand lack it. {HOW_TO_CALIBRATE}")
+    float_layers = frozenset(calibration.float_layers)
+
+    def may(node: Tensor) -> bool:
+        return node.name not in float_layers and all(x in ranges for x in (node, *node.inputs) if x.batched)
+
+    narrow = narrow_nodes(graph, DType.U8, may)
+    keys = value_keys(graph)
+    corrected = _with_corrections(graph, {x: calibration.corrections.get(keys.get(x, ""), ()) for x in narrow})
+    same = counterparts(graph, corrected)
+    adjusted = equalize(corrected, {same[x]: found.gains for x, found in ranges.items() if x in same})
+
+    same = counterparts(graph, adjusted)
+    narrow = frozenset(same[x] for x in narrow)
+    scales = activation_scales(adjusted, narrow, {same[x]: found for x, found in ranges.items() if x in same})
+    weights = symmetric_weights([x for x in adjusted.nodes if x in narrow and has_weights(x)], scales)
+    return adjusted, Typing(DType.U8, narrow, scales, weights)
 
 
-def narrow_nodes(graph: Graph) -> frozenset[Tensor]:
-    """The nodes that leave f32: those with weights, and what runs between them.
-
-    What comes before the first weights stays f32. After the last, so does all but the end of their block (activation,
-    residual add, pooling), which keeps softmax and box decoding exact whatever the model is called.
-    """
-    feeds_weights: set[Tensor] = set()
-    for node in reversed(graph.nodes):
-        if _has_weights(node) or node in feeds_weights:
-            feeds_weights.update(node.inputs)
-    narrow: set[Tensor] = set()
-    for node in graph.nodes:
-        follows = narrow.issuperset(x for x in node.inputs if x.batched) and _is_bounded(node)
-        if _has_weights(node) or (follows and (node in feeds_weights or _ends_block(node))):
-            narrow.add(node)
-    return frozenset(narrow)
+def counterparts(graph: Graph, other: Graph) -> dict[Tensor, Tensor]:
+    """The inputs and nodes of `other`, which differs from `graph` in its constants alone."""
+    return dict(zip((*graph.inputs, *graph.nodes), (*other.inputs, *other.nodes), strict=True))
 
 
-def retype(
-    graph: Graph,
-    narrow: Collection[Tensor],
-    dtype: DType,
-    scales: Mapping[Tensor, Quantization],
-    weight_scheme: WeightScheme = symmetric_weights,
-) -> Graph:
-    """Gives the `narrow` nodes the type `dtype`, and converts each value once where it crosses to or from the rest."""
+def retype(graph: Graph, typing: Typing) -> Graph:
+    """Gives the narrow nodes their type, and converts each value once where it crosses to or from the rest."""
     new = {x: x for x in graph.tensors}
+    narrow = {node for node in graph.nodes if node in typing.narrow}
 
     def narrow_type(x: Tensor) -> TensorType:
-        return TensorType(x.shape, dtype, scales.get(x))
+        return TensorType(x.shape, typing.dtype, typing.scales.get(x))
 
     @cache
     def crossed(x: Tensor) -> Tensor:
@@ -89,37 +98,27 @@ def retype(
 
     for node in graph.nodes:
         inputs = [operand(x, node) for x in node.inputs]
-        if node in narrow and _has_weights(node):
-            inputs[1:] = _parameters(inputs[0].type, inputs[1], inputs[2], weight_scheme)
+        if node in narrow and has_weights(node):
+            x, weights, bias = inputs
+            type = typing.weights.get(node) or TensorType(weights.shape, typing.dtype)
+            if x.type.quantization and type.quantization:
+                bias = _encoded(bias, TensorType(bias.shape, DType.I32, x.type.quantization.times(type.quantization)))
+            inputs = [x, _encoded(weights, type), bias]
         new[node] = replace(node, inputs=tuple(inputs), type=narrow_type(node) if node in narrow else node.type)
     return Graph(graph.inputs, [operand(x, None) for x in graph.outputs])
 
 
-def _parameters(x: TensorType, weights: Tensor, bias: Tensor, scheme: WeightScheme) -> tuple[Tensor, Tensor]:
-    if not x.quantization:
-        return _encoded(weights, TensorType(weights.shape, x.dtype)), bias
-    type = scheme(weights, bias, x.quantization)
-    assert type.quantization
-    sums = TensorType(bias.shape, DType.I32, x.quantization.times(type.quantization))
-    return _encoded(weights, type), _encoded(bias, sums)
+def _with_corrections(graph: Graph, corrections: Mapping[Tensor, tuple[float, ...]]) -> Graph:
+    def correct(node: Tensor, inputs: tuple[Tensor, ...]) -> Tensor | None:
+        if not has_weights(node) or len(corrections.get(node, ())) != node.shape[-1]:
+            return None
+        x, weights, bias = inputs
+        return replace(node, inputs=(x, weights, by_output(np.add, bias, constant(corrections[node]))))
+
+    return graph.rewrite(correct)
 
 
 def _encoded(source: Tensor, type: TensorType) -> Tensor:
     return lazy_constant(
         lambda: encode(source.read(), type), type, source.name, lambda: digest_of("encoded", source.digest)
     )
-
-
-def _has_weights(node: Tensor) -> bool:
-    return isinstance(node.op, ops.Filter | ops.MatMul) and node.dtype == DType.F32
-
-
-def _is_bounded(node: Tensor) -> bool:
-    unbounded = isinstance(node.op, ops.Softmax | ops.Host) or getattr(node.op, "function", None) in UNBOUNDED
-    return not unbounded and node.dtype == DType.F32
-
-
-def _ends_block(node: Tensor) -> bool:
-    rectifies = isinstance(node.op, ops.Unary) and node.op.function in ("clip", "leaky_relu")
-    residual = node.op == ops.Binary("add") and all(x.batched for x in node.inputs)
-    return rectifies or residual or isinstance(node.op, ops.Pool | ops.Reduce)

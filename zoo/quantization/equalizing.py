@@ -12,7 +12,6 @@ from dataclasses import replace
 import numpy as np
 
 from zoo.compiler.adjusting import by_output
-from zoo.errors import Error
 from zoo.graph import DType, Graph, Tensor, constant, ops
 
 LARGEST_GAIN = 16
@@ -40,11 +39,12 @@ def choose_gains(lows: np.ndarray, highs: np.ndarray) -> np.ndarray:
 
 
 def equalize(graph: Graph, gains: Mapping[Tensor, Sequence[float]]) -> Graph:
-    """`gains` are for the filters of `links`. The results stay the same."""
-    raised = {first: np.array(values, np.float32) for first, values in gains.items() if values}
+    """The results stay the same. Gains for a filter that is no longer among `links` are left out.
+
+    Its range still suits it then, since no gain is under 1.
+    """
     linked = links(graph)
-    if strays := [x.name for x in raised if x not in linked or raised[x].shape != x.shape[-1:]]:
-        raise Error(f"The int8 range of layer {strays[0]!r} was measured on another graph. Calibrate this one.")
+    raised = {first: np.array(values, np.float32) for first, values in gains.items() if values and first in linked}
     lowered = {linked[first][1]: 1 / values for first, values in raised.items()}
 
     def rescale(node: Tensor, inputs: tuple[Tensor, ...]) -> Tensor | None:

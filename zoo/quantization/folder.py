@@ -1,13 +1,12 @@
-"""What int8 keeps on disk: the ranges of a model's layers and, in a folder from `zoo.quantize`, 8-bit weights.
+"""A folder from `zoo.quantize`: 8-bit weights, and a manifest that holds the calibration.
 
-Such a folder holds the graph's own parameters, before any folding, so it does not depend on how a release simplifies.
-Each filter is NAME.npy in int8, times NAME.scales.npy for each output. Folding scales whole outputs too, so the same
-integers reach the kernels.
+It has the graph's own parameters, before any folding, so it does not depend on how a release simplifies. A filter is
+NAME.npy in int8, times NAME.scales.npy for each output. Folding scales whole outputs too, so the same integers reach
+the kernels. The filter of a layer that stays in float is plain float32.
 """
 
-import json
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,54 +14,40 @@ import numpy as np
 
 from zoo.errors import Error
 from zoo.graph import DType, Graph, Quantization, Tensor, digest_of, ops, parameter
-from zoo.quantization.scales import Range
-from zoo.weights.binding import reader
-from zoo.weights.folder import MANIFEST, NewerFormat, read_folder, read_manifest, refuse_others
+from zoo.quantization.ranges import Calibration
+from zoo.quantization.record import check_format, from_record
+from zoo.weights.folder import MANIFEST, read_folder, read_manifest, refuse_others
 from zoo.weights.stored import Stored
 
-FORMAT = 1
 _REMEDY = "Make the folder again with `zoo quantize`."
-
-
-def describe_int8(ranges: Mapping[str, Range], **about: Any) -> dict[str, Any]:
-    """The record that a manifest holds under "int8", and that a file of shipped ranges holds alone."""
-    return {"format": FORMAT, **about, "ranges": ranges}
-
-
-def read_ranges(path: Path) -> dict[str, Range]:
-    return checked_ranges(json.loads(path.read_bytes())["ranges"], repr(str(path)))
 
 
 def read_int8(folder: Path) -> dict[str, Any] | None:
     """The folder's record, if `zoo.quantize` wrote it."""
-    origin = repr(str(folder / MANIFEST))
-    match read_manifest(folder).get("int8") if (folder / MANIFEST).is_file() else None:
+    record = read_manifest(folder).get("int8") if (folder / MANIFEST).is_file() else None
+    check_format(record, _origin(folder))
+    match record:
         case None:
             return None
-        case {"format": int(version)} if version > FORMAT:
-            raise NewerFormat(f"{origin} has int8 format {version}, and this zoo reads up to {FORMAT}. Upgrade zoo.")
-        case {"format": 1, "ranges": dict(ranges), "labels": list() | None as labels} as record:
-            if all(isinstance(label, str) for label in labels or ()):
-                return {**record, "ranges": checked_ranges(ranges, origin)}
-    raise Error(f"{origin} is damaged. {_REMEDY}")
+        case {"labels": list() | None as labels}:
+            float_weights = record.setdefault("float_weights", [])
+            if isinstance(float_weights, list) and all(isinstance(x, str) for x in [*(labels or ()), *float_weights]):
+                return record
+    raise Error(f"{_origin(folder)} is damaged. {_REMEDY}")
 
 
-def checked_ranges(ranges: Mapping[Any, Any], origin: str) -> dict[str, Range]:
-    def checked(key: object, entry: Any) -> Range:
-        match entry:
-            case (low, high) | (low, high, []) if _within([low, high], -1e38, 1e38) and low <= high:
-                return Range(low, high)
-            case (low, high, [*gains]) if _within(gains, 1, 2**16):
-                return checked(key, (low, high))._replace(gains=tuple(gains))
-        raise Error(f"In {origin}, the range of {key!r} is no finite (low, high). Calibrate again.")
-
-    return {key: checked(key, entry) for key, entry in ranges.items()}
+def stored_calibration(folder: Path, record: Mapping[str, Any], graph: Graph) -> Calibration:
+    return from_record(record, graph, _origin(folder))
 
 
-def quantized_arrays(graph: Graph, weights: Mapping[str, Stored]) -> Iterator[tuple[str, np.ndarray]]:
-    for name, x in graph.parameters.items():
-        values = reader(weights[name], x)()
-        if _is_filter(x):
+def quantized_arrays(
+    graph: Graph, constants: Mapping[str, Tensor], float_weights: Collection[str]
+) -> Iterator[tuple[str, np.ndarray]]:
+    """What the folder holds. `constants` are the values of the graph's parameters."""
+    filters = _filters(graph, float_weights)
+    for name, x in constants.items():
+        values = x.read()
+        if name in filters:
             rows = values.reshape(len(values), -1)
             scales = np.abs(rows).max(axis=1) / np.float32(127)
             yield f"{name}.scales", scales
@@ -71,9 +56,9 @@ def quantized_arrays(graph: Graph, weights: Mapping[str, Stored]) -> Iterator[tu
         yield name, values
 
 
-def read_quantized(folder: Path, graph: Graph) -> dict[str, Stored]:
+def read_quantized(folder: Path, record: Mapping[str, Any], graph: Graph) -> dict[str, Stored]:
     """The filters come back as the real values that their integers stand for."""
-    filters = {name: x for name, x in graph.parameters.items() if _is_filter(x)}
+    filters = _filters(graph, record["float_weights"])
     on_disk = [
         *(x for name, x in graph.parameters.items() if name not in filters),
         *(parameter(name, x.shape, "weights", DType.I8, Quantization(1.0)) for name, x in filters.items()),
@@ -97,9 +82,14 @@ def _real_values(steps: Stored, scales: Stored) -> Stored:
     return Stored(steps.shape, np.dtype(np.float32), read, steps.label, source, (steps.part, scales.part))
 
 
-def _is_filter(x: Tensor) -> bool:
-    return x.op == ops.Parameter("weights") and x.dtype == DType.F32 and len(x.shape) > 1
+def _filters(graph: Graph, float_weights: Collection[str]) -> dict[str, Tensor]:
+    """The parameters that are stored in 8 bits."""
+    return {
+        name: x
+        for name, x in graph.parameters.items()
+        if x.op == ops.Parameter("weights") and x.dtype == DType.F32 and len(x.shape) > 1 and name not in float_weights
+    }
 
 
-def _within(values: list[Any], low: float, high: float) -> bool:
-    return all(isinstance(value, int | float) and low <= value <= high for value in values)
+def _origin(folder: Path) -> str:
+    return repr(str(folder / MANIFEST))

@@ -13,9 +13,11 @@ from zoo.catalogue import plugins
 from zoo.compiler.program import Program
 from zoo.compiler.simplify import simplify
 from zoo.errors import Notice
-from zoo.graph import DType, Graph, Quantization, Shape, Tensor, TensorType, encode, input
-from zoo.quantization.conversion import narrow_nodes, retype
-from zoo.quantization.scales import Range, activation_scales, covering, range_keys, symmetric_weights
+from zoo.graph import DType, Graph, Shape, Tensor, TensorType, encode, input
+from zoo.quantization.conversion import Typing, retype
+from zoo.quantization.narrowing import has_weights, narrow_nodes
+from zoo.quantization.ranges import Range
+from zoo.quantization.scales import activation_scales, covering, held_in_8_bits, symmetric_weights
 from zoo.weights.binding import bind
 
 DTYPES = (DType.F32, DType.BF16, DType.F16, DType.U8)
@@ -64,9 +66,8 @@ class Case:
         )
         if self.dtype == DType.F32 or self.typing == "built":
             return graph
-        narrow = narrow_nodes(graph) if self.typing == "model" else frozenset(graph.nodes)
-        scales = self._scales(graph, narrow) if self.dtype == DType.U8 else {}
-        typed = retype(graph, narrow, self.dtype, scales, _offset_weights if self.per_tensor else symmetric_weights)
+        narrow = narrow_nodes(graph, self.dtype) if self.typing == "model" else frozenset(graph.nodes)
+        typed = retype(graph, self._in_8_bits(graph, narrow) if self.dtype == DType.U8 else Typing(self.dtype, narrow))
         if self.typing == "model":
             return typed
         return Graph([typed.readers[x][0] for x in typed.inputs], [x.inputs[0] for x in typed.outputs])
@@ -77,17 +78,20 @@ class Case:
         drawn = [self.draw(random, TensorType((self.batch, *x.shape[1:]), self.dtype)) for x in graph.inputs]
         return [encode(values, x.type) for values, x in zip(drawn, graph.inputs, strict=True)]
 
-    def _scales(self, graph: Graph, narrow: frozenset[Tensor]) -> dict[Tensor, Quantization]:
-        """A little too tight, so that some values saturate."""
-        keys, random = range_keys(graph, narrow), self.random()
-        results = compiled(Graph(graph.inputs, list(keys)), "reference", Settings(1)).run(self.inputs(graph))
-        spans = {}
-        for x, values in zip(keys, results, strict=True):
+    def _in_8_bits(self, graph: Graph, narrow: frozenset[Tensor]) -> Typing:
+        """The ranges are a little too tight, so that some values saturate."""
+        held, random = held_in_8_bits(graph, narrow), self.random()
+        results = compiled(Graph(graph.inputs, held), "reference", Settings(1)).run(self.inputs(graph))
+        ranges = {}
+        for x, values in zip(held, results, strict=True):
             finite, share = values[np.isfinite(values)], random.uniform(0.7, 1)
-            spans[x] = share * float(finite.min(initial=0)), share * float(finite.max(initial=0))
+            ranges[x] = Range(share * float(finite.min(initial=0)), share * float(finite.max(initial=0)))
+        layers = list(filter(has_weights, graph.nodes))
         if self.per_tensor:
-            return {x: covering(span) for x, span in spans.items()}
-        return activation_scales(graph, narrow, {keys[x]: Range(*span) for x, span in spans.items()})
+            scales = {x: covering(found) for x, found in ranges.items()}
+            return Typing(DType.U8, narrow, scales, {layer: _with_offset(layer.inputs[1]) for layer in layers})
+        scales = activation_scales(graph, narrow, ranges)
+        return Typing(DType.U8, narrow, scales, symmetric_weights(layers, scales))
 
 
 def compiled(graph: Graph, target: str, settings: Settings) -> Program:
@@ -101,6 +105,6 @@ def _weights(random: np.random.Generator, shape: Shape) -> np.ndarray:
     return random.standard_normal(shape) * gains * (math.sqrt(2 / math.prod(shape[1:])) if shape[1:] else 0.5)
 
 
-def _offset_weights(weights: Tensor, bias: Tensor, x: Quantization) -> TensorType:
+def _with_offset(weights: Tensor) -> TensorType:
     values = weights.read()
-    return TensorType(weights.shape, DType.U8, covering((float(values.min()), float(values.max()))))
+    return TensorType(weights.shape, DType.U8, covering(Range(float(values.min()), float(values.max()))))
