@@ -7,20 +7,21 @@ import pytest
 
 import zoo
 import zoo.testing
-from zoo.graph import Graph, conv, hints, input, max_pool, relu
-
-
-def is_known(case, problem):
-    """The departures that the README lists."""
-    beside_nonfinite = case.family in ("pool", "resize") and problem.startswith("it gives wrong values when an input")
-    return beside_nonfinite or "threads is not that on 1" in problem
+from zoo.graph import Graph, conv, hints, input, max_pool, relu, resize
 
 
 @pytest.mark.parametrize("case", zoo.testing.cases(dtypes="f32"), ids=lambda case: case.id)
 def test_conformance(case):
     outcome = zoo.testing.check_case("onnxruntime", case)
-    assert not outcome.reasons
-    assert [problem for problem in outcome.problems if not is_known(case, problem)] == []
+    assert not outcome.problems
+    assert all("only fast_math allows" in reason for reason in outcome.reasons)
+
+
+def test_fast_math_takes_what_is_otherwise_declined():
+    x = input((6, 6, 31))
+    graph = Graph(x, resize(conv(x, "conv", 4, 3), (9, 9), mode="bilinear"))
+    assert "onnxruntime" not in zoo.load(graph, ["onnxruntime", "reference"], weights="random").plan.backends
+    assert list(zoo.load(graph, "onnxruntime", weights="random", fast_math=True).plan.backends) == ["onnxruntime"]
 
 
 @pytest.mark.parametrize("options", [{"threads": 3}, {"provider": "CPUExecutionProvider", "fast_math": True}])

@@ -14,6 +14,11 @@ from zoo.backend import Backend, Executable, Settings, Step
 from zoo.graph import Graph, Tensor, apply, clip, ops
 
 SUFFIX = "ExecutionProvider"
+LONGEST_UNCUT_SUM = 128
+OPERATORS = {
+    ops.Attention, ops.BatchMatMul, ops.Binary, ops.Concat, ops.Conv, ops.Deconv, ops.MatMul, ops.Normalize, ops.Pad,
+    ops.Pool, ops.Reduce, ops.Reshape, ops.Resize, ops.Slice, ops.Softmax, ops.Transpose, ops.Unary,
+}  # fmt: skip
 
 
 def import_runtime() -> ModuleType:
@@ -26,12 +31,24 @@ def import_runtime() -> ModuleType:
     return onnxruntime
 
 
-def keep_nan(node: Tensor, inputs: tuple[Tensor, ...]) -> Tensor | None:
+def keep_nonfinite(node: Tensor, inputs: tuple[Tensor, ...]) -> Tensor | None:
     """The runtime's maxima and minima pass over a NaN. Its averages do not, so add one of zeros that keeps them."""
     if not isinstance(node.op, ops.Pool | ops.Reduce) or node.op.function not in ("max", "min"):
         return None
-    average = replace(node.op, function="average") if isinstance(node.op, ops.Pool) else ops.Reduce("sum", node.op.axes)
-    return replace(node, inputs=inputs) + apply(average, clip(inputs[0], 0, 0))
+    (x,) = inputs
+    if isinstance(node.op, ops.Reduce):
+        return replace(node, inputs=inputs) + apply(ops.Reduce("sum", node.op.axes), clip(x, 0, 0))
+    # Its pools start from the lowest finite number. No half of a value is as low, and twice it is minus infinity.
+    return replace(node, inputs=(x * 0.5,)) * 2 + apply(replace(node.op, function="average"), clip(x, 0, 0))
+
+
+def sums_follow_threads(node: Tensor) -> bool:
+    """The CPU provider's blocked convolution takes channels in fours. Others cut a long sum by each thread's share."""
+    if not isinstance(node.op, ops.Conv):
+        return False
+    weights = node.inputs[1]
+    channels, terms = weights.shape[1], weights.type.size // weights.shape[0]
+    return channels > 4 and channels % 4 != 0 and terms > LONGEST_UNCUT_SUM
 
 
 class OnnxRuntime(Backend):
@@ -56,6 +73,14 @@ class OnnxRuntime(Backend):
         return [self.describe(), f"providers: {', '.join(self.runtime.get_available_providers())}"]
 
     def decline(self, node: Tensor) -> str | None:
+        if type(node.op) not in OPERATORS:
+            return f"it has no ONNX form for {node.op.kind}"
+        if self.settings.fast_math:
+            return None
+        if isinstance(node.op, ops.Resize) and node.op.mode == "bilinear":
+            return "its bilinear resize spreads a NaN to pixels of no weight, which only fast_math allows"
+        if self.provider == f"CPU{SUFFIX}" and sums_follow_threads(node):
+            return "the last bits would depend on the thread count, which only fast_math allows"
         return None
 
     def compile(self, region: Graph) -> Executable:
@@ -65,7 +90,8 @@ class OnnxRuntime(Backend):
         options.intra_op_num_threads = self.settings.threads
         options.add_session_config_entry("session.force_spinning_stop", "1")  # the next region may need the cores
         providers = [(self.provider, dict(self.settings.options.get("provider_options", {})))]
-        model = export(region if self.settings.fast_math else region.rewrite(keep_nan), batch=1).SerializeToString()
+        graph = region if self.settings.fast_math else region.rewrite(keep_nonfinite)
+        model = export(graph, batch=1).SerializeToString()
         try:
             session = self.runtime.InferenceSession(model, options, providers, enable_fallback=False)
         except Exception as error:  # the runtime's own errors share no base class
