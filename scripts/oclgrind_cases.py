@@ -30,6 +30,9 @@ FEW = (
     "pool-average",
     "reduce-mean",
     "softmax",
+    "norm",
+    "attention",
+    "product",
     "copy-pad",
     "binary-add",
 )

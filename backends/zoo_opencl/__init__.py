@@ -1,5 +1,7 @@
 """The `opencl` backend: any vendor's GPU, through pyopencl, which is imported only when the backend starts."""
 
+from dataclasses import replace
+
 import zoo
 from zoo.backend import Backend, Executable, Settings
 from zoo.graph import DType, Graph, Tensor
@@ -24,6 +26,8 @@ class OpenCL(Backend):
 
         options = dict(settings.options)
         self.device = choose_device(options.pop("device", None))
+        if settings.any_size:
+            self.device = replace(self.device, any_size=True)
         self.tuner = Tuner(self.device, **options)
 
     def describe(self) -> str:

@@ -1,8 +1,7 @@
 """Launches with their kernels built and their arguments set, ready to be queued again and again."""
 
-import sys
 from collections.abc import Callable, Iterable, Sequence
-from ctypes import CDLL, c_size_t, c_void_p
+from ctypes import c_size_t, c_void_p
 from typing import NamedTuple
 
 import pyopencl as cl
@@ -10,12 +9,9 @@ import pyopencl as cl
 from zoo import Error
 from zoo_opencl.device import Device
 from zoo_opencl.launch import Launch, Memory
+from zoo_opencl.loader import ENQUEUE_WITHOUT_EVENT
 
 Locate = Callable[[Memory], tuple[cl.Buffer | None, int]]  # the buffer, if it is known yet, and the first byte in it
-
-# pyopencl asks for an event with every launch, which makes a small network a third slower. This is the function that
-# it calls, from the loader that it uses.
-_enqueue_without_event = CDLL("OpenCL" if sys.platform == "win32" else cl._cl.__file__).clEnqueueNDRangeKernel
 
 
 class Command(NamedTuple):
@@ -47,7 +43,7 @@ def bind_first(device: Device, candidates: Iterable[Launch], locate: Locate) -> 
 
 def enqueue(device: Device, commands: Iterable[Command]) -> None:
     for launch, kernel, arguments in commands:
-        if _enqueue_without_event(*arguments):  # it failed, and pyopencl will say why
+        if not ENQUEUE_WITHOUT_EVENT or ENQUEUE_WITHOUT_EVENT(*arguments):  # if that failed, pyopencl will say why
             cl.enqueue_nd_range_kernel(device.queue, kernel, *launch.grid)
 
 

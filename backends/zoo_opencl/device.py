@@ -18,6 +18,7 @@ _MAX_SUMS = {0x10DE: 64, 0x1002: 64, 0x8086: 32}  # NVIDIA, AMD and Intel. Mobil
 @dataclass(frozen=True, eq=False)
 class Device:
     queue: cl.CommandQueue
+    context: cl.Context  # held here, because Intel's runtime frees a context that only a queue refers to
     units: int
     max_group: int
     local_bytes: int
@@ -25,6 +26,7 @@ class Device:
     is_gpu: bool  # a GPU gets kernels built for each kind of layer; a CPU's compiler is slow, so it gets few
     has_ptx: bool  # NVIDIA from Ampere on, whose matrix unit OpenCL reaches only through inline assembly
     max_sums: int  # how many a work item can keep in registers, with room for the rest
+    any_size: bool = False  # whether sizes are kept out of programs, for a model whose input may have any
     process: int = field(default_factory=os.getpid)
     _programs: dict[tuple[str, tuple[str, ...]], cl.Program] = field(default_factory=dict)
 
@@ -33,6 +35,7 @@ class Device:
         handle = queue.device
         return cls(
             queue,
+            queue.context,
             units=handle.max_compute_units,
             max_group=min(handle.max_work_group_size, handle.max_work_item_sizes[0], 256),
             local_bytes=handle.local_mem_size,
@@ -45,10 +48,6 @@ class Device:
     @cached_property
     def handle(self) -> cl.Device:
         return self.queue.device
-
-    @cached_property
-    def context(self) -> cl.Context:
-        return self.queue.context
 
     @cached_property
     def timing_queue(self) -> cl.CommandQueue:

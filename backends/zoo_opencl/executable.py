@@ -12,18 +12,20 @@ from pyopencl.array import Array
 from pyopencl.tools import ImmediateAllocator, MemoryPool
 
 from zoo import Error
-from zoo.backend import Executable, Step, plan_arena
+from zoo.backend import Executable, Step, announced, plan_arena
 from zoo.graph import DType, Graph
 from zoo_opencl.commands import Command, bind_first, enqueue, measure
 from zoo_opencl.device import Device
-from zoo_opencl.launch import Memory, Stage
+from zoo_opencl.fused_layer import FusedLayer, Method
+from zoo_opencl.launch import Launcher, Memory
 from zoo_opencl.lowering import lower, methods
 from zoo_opencl.separable import join_separable
-from zoo_opencl.task import Method, Task
 from zoo_opencl.tuner import Tuner
 
 ALIGNMENT = 256
-MAX_BATCH = 64
+MAX_BATCH, SMALL_DEVICE_BATCH = 64, 8
+LARGE_GPU_UNITS = 32
+MAX_INDEX = 2**31 - 2**20  # kernels count in int, and may count a little past a tensor's end
 
 
 @dataclass(frozen=True)
@@ -40,16 +42,17 @@ class Region(Executable):
         self._device, self._tuner = device, tuner
         self._outputs = [x.type for x in region.outputs]
         self._schedules: dict[int, Schedule] = {}
+        self._batches_run: set[int] = set()
         self._arena: cl.Buffer | None = None
         with device.in_use():
             self._pool = MemoryPool(ImmediateAllocator(device.queue))
-            tasks, operands = lower(region, device)
-            with tuner.progress(tasks, "methods") as each_task:
-                chosen = [tuner.choose_method(task, methods(task)) for task in each_task]
-            self._stages = [method.stages() for method in chosen]
-            joined = join_separable(region, tasks, self._stages)
+            fused_layers, operands = lower(region, device)
+            with tuner.progress(fused_layers, "methods") as each_layer:
+                chosen = [tuner.choose_method(fused, methods(fused)) for fused in each_layer]
+            self._launchers = [method.launchers() for method in chosen]
+            joined = join_separable(region, fused_layers, self._launchers)
             self.steps = [
-                _step(task, method, joined.get(task.node)) for task, method in zip(tasks, chosen, strict=True)
+                _step(fused, method, joined.get(fused.node)) for fused, method in zip(fused_layers, chosen, strict=True)
             ]
             self._ports = {operands[x].place: index for index, x in enumerate((*region.inputs, *region.outputs))}
             self._plan_memory()
@@ -67,7 +70,7 @@ class Region(Executable):
         return np.bincount(np.array(self._schedules[batch].steps, int), seconds, len(self.steps)).tolist()
 
     def close(self) -> None:
-        self._stages, self._schedules, self._arena = [], {}, None
+        self._launchers, self._schedules, self._arena = [], {}, None
         self._pool.stop_holding()
 
     def _run_numpy(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
@@ -78,7 +81,7 @@ class Region(Executable):
         commands = self._connect(batch, [*sources, *targets])
         # Dropping a copy's event waits for it, so these are kept until the end.
         uploads = [cl.enqueue_copy(queue, *pair, is_blocking=False) for pair in zip(sources, inputs, strict=True)]
-        enqueue(self._device, commands)
+        self._enqueue(batch, commands)
         for output, target in zip(outputs, targets, strict=True):
             cl.enqueue_copy(queue, output, target)  # the first waits for all the work, sooner than an event would
         del uploads
@@ -90,7 +93,7 @@ class Region(Executable):
             self._await(x)
         if 0 < batch <= self.max_batch and not any(x.offset for x in inputs):
             targets = self._new_outputs(batch)
-            enqueue(self._device, self._connect(batch, [*(x.base_data for x in inputs), *targets]))
+            self._enqueue(batch, self._connect(batch, [*(x.base_data for x in inputs), *targets]))
             outputs = [
                 Array(queue, (batch, *y.shape[1:]), y.dtype.storage, data=target)
                 for y, target in zip(self._outputs, targets, strict=True)
@@ -104,6 +107,16 @@ class Region(Executable):
                     output[chunk] = part
         queue.finish()
         return outputs
+
+    def _enqueue(self, batch: int, commands: Sequence[Command]) -> None:
+        if self._device.is_gpu or batch in self._batches_run:
+            enqueue(self._device, commands)
+            return
+        # PoCL leaves most of its compiling until a kernel first runs.
+        for command in announced(commands, f"Compiling kernels for {self._device}"):
+            enqueue(self._device, [command])
+            self._device.queue.finish()
+        self._batches_run.add(batch)
 
     def _await(self, x: Array) -> None:
         """Checks that kernels can read `x`, and waits for whatever another queue is still doing to it."""
@@ -128,7 +141,7 @@ class Region(Executable):
 
     def _plan_memory(self) -> None:
         """For one image. A batch multiplies every offset, which keeps buffers apart and aligned."""
-        touched = [_touched(stage) for stages in self._stages for stage in stages]
+        touched = [_touched(launcher) for launchers in self._launchers for launcher in launchers]
         sizes = {memory: memory.nbytes for memories in touched for memory in memories}
         inner = {memory: size for memory, size in sizes.items() if memory not in self._ports}
         self._layout = plan_arena(inner, touched, ALIGNMENT)
@@ -137,8 +150,9 @@ class Region(Executable):
             needed = f"{self._layout.size:,} bytes of working memory in one buffer"
             raise Error(f"The model needs {needed}, and {device} allows {device.max_buffer:,}. Use a smaller size.")
         largest = max(sizes.values())
-        fitting = min(device.max_buffer // max(self._layout.size, largest), (2**31 - 2**20) // largest)
-        self.max_batch = max(1, min(fitting, MAX_BATCH if device.is_gpu and device.units >= 32 else 8))
+        fitting = min(device.max_buffer // max(self._layout.size, largest), MAX_INDEX // largest)
+        is_large = device.is_gpu and device.units >= LARGE_GPU_UNITS
+        self.max_batch = max(1, min(fitting, MAX_BATCH if is_large else SMALL_DEVICE_BATCH))
 
     def _schedule(self, batch: int) -> Schedule:
         if not self._arena or self._arena.size < batch * self._layout.size:
@@ -146,31 +160,36 @@ class Region(Executable):
             self._arena = self._device.allocate(batch * self._layout.size)
 
         locate = partial(self._locate, batch)
-        working = [(step, stage) for step, stages in enumerate(self._stages) for stage in stages if any(stage(batch))]
-        with self._tuner.progress([stage for _, stage in working], f"batch {batch}") as stages:
-            commands = [bind_first(self._device, self._tuner.rank(stage, batch), locate) for stage in stages]
+        steps, working = [], []
+        for step, launchers in enumerate(self._launchers):
+            for launcher in launchers:
+                if any(launcher(batch)):
+                    steps.append(step)
+                    working.append(launcher)
+        with self._tuner.progress(working, f"batch {batch}") as launchers_in_turn:
+            commands = [bind_first(self._device, self._tuner.rank(x, batch), locate) for x in launchers_in_turn]
         ports = [
             (command.kernel, argument, self._ports[place])
             for command in commands
             for argument, place in enumerate(command.launch.places.values())
             if isinstance(place, Memory) and place in self._ports
         ]
-        return self._schedules.setdefault(batch, Schedule(commands, [step for step, _ in working], ports))
+        return self._schedules.setdefault(batch, Schedule(commands, steps, ports))
 
     def _locate(self, batch: int, memory: Memory) -> tuple[cl.Buffer | None, int]:
         return (None, 0) if memory in self._ports else (self._arena, batch * self._layout.offsets[memory])
 
 
-def _touched(stage: Stage) -> list[Memory]:
-    """At any batch size: a stage may work one way on few images and another on many."""
-    launches = [launch for batch in (1, MAX_BATCH) for launch in islice(stage(batch), 1)]
+def _touched(launcher: Launcher) -> list[Memory]:
+    """At any batch size: a launcher may work one way on few images and another on many."""
+    launches = [launch for batch in (1, MAX_BATCH) for launch in islice(launcher(batch), 1)]
     return [place for launch in launches for place in launch.places.values() if isinstance(place, Memory)]
 
 
-def _step(task: Task, method: Method, joined_up_to: int | None) -> Step:
+def _step(fused: FusedLayer, method: Method, joined_up_to: int | None) -> Step:
     details = [method.detail] if method.detail else []
     if joined_up_to:
         details.append(f"inside the next layer up to batch {joined_up_to}")
-    if task.node.dtype in (DType.F16, DType.BF16) and task.node.multiplies:
-        details.append(f"stored as {task.node.dtype}, computed in f32")
-    return Step(task.group.nodes, method.name, ", ".join(details))
+    if fused.node.dtype in (DType.F16, DType.BF16) and fused.node.multiplies:
+        details.append(f"stored as {fused.node.dtype}, computed in f32")
+    return Step(fused.group.nodes, method.name, ", ".join(details))

@@ -6,14 +6,14 @@ import numpy as np
 
 from zoo.backend import ceil_div
 from zoo.graph import DType, TensorType, encode, ops
+from zoo_opencl.conv_layer import EXACT_TERMS, ConvLayer, padded
 from zoo_opencl.device import Device
-from zoo_opencl.filters import EXACT_TERMS, Filter, padded
+from zoo_opencl.fused_layer import Operand
 from zoo_opencl.launch import Launch, Place, Values
-from zoo_opencl.task import Operand
 from zoo_opencl.tiles import Product, plan_depth, rank_tiles
 
 
-def suits_matrix_unit(device: Device, layer: Filter, x: Operand) -> bool:
+def suits_matrix_unit(device: Device, layer: ConvLayer, x: Operand) -> bool:
     """The matrix unit takes narrow numbers as they are stored, 16 bytes at a time, and signed bytes as weights."""
     if not device.has_ptx or x.stored == DType.F32 or layer.inputs * x.stored.storage.itemsize % 16:
         return False
@@ -24,10 +24,10 @@ def suits_matrix_unit(device: Device, layer: Filter, x: Operand) -> bool:
 
 
 class Gemm:
-    """A `Stage`. `mma` asks for the matrix unit."""
+    """A `Launcher`. `mma` asks for the matrix unit."""
 
     def __init__(
-        self, device: Device, layer: Filter, x: Operand, results: Mapping[str, Place], epilogue: Values, mma: bool
+        self, device: Device, layer: ConvLayer, x: Operand, results: Mapping[str, Place], epilogue: Values, mma: bool
     ) -> None:
         groups = layer.op.groups
         unit = 16 // x.stored.storage.itemsize if mma else 4
@@ -36,7 +36,9 @@ class Gemm:
         self.image = Product(layer.pixels, ceil_div(layer.outputs, 4), groups, 4 * tap_units * layer.taps, mma)
         self.runs, self.run = plan_depth(device, self.image)
         # Integer sums come out the same in any order, so their runs need only be short enough to be exact.
-        self.longest_run = (self.runs * self.run if mma else EXACT_TERMS) if layer.is_integer else self.run
+        self.longest_run = self.run
+        if layer.is_integer:
+            self.longest_run = self.runs * self.run if mma else EXACT_TERMS
 
         weights, correction = layer.weights(), None
         if mma and layer.x.quantization:  # it multiplies bytes, not steps
@@ -56,7 +58,8 @@ class Gemm:
         self.values |= Values({"matrix_unit": mma}, traits)
 
     def __call__(self, batch: int, after_depthwise: bool = False) -> Iterator[Launch]:
-        product = self.image._replace(rows=batch * self.image.rows, gathered=after_depthwise * self.unit // 4)
+        gathered = self.unit // 4 if after_depthwise else 0
+        product = self.image._replace(rows=batch * self.image.rows, gathered=gathered)
         for tile in rank_tiles(self.device, product, self.runs, self.run, self.longest_run):
             steps = tile.steps(product, self.run)
             run_steps = min(self.longest_run // tile.depth, steps)
@@ -73,7 +76,7 @@ class Gemm:
             yield Launch("gemm", self.places, values, items, tile.items, tile.registers, str(tile))
 
 
-def _pack(layer: Filter, weights: np.ndarray, unit: int, words: int, mma: bool) -> tuple[np.ndarray, DType]:
+def _pack(layer: ConvLayer, weights: np.ndarray, unit: int, words: int, mma: bool) -> tuple[np.ndarray, DType]:
     """(group, word, output), where words run over taps, then inputs, and the type as which to read them."""
     dtype = DType.F16 if layer.is_integer else layer.y.dtype  # a half holds any difference of two bytes
     stored = weights.astype(np.int8) if mma and layer.is_integer else encode(weights, TensorType((), dtype))

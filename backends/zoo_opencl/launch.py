@@ -14,18 +14,28 @@ from zoo.graph import DType
 from zoo_opencl.device import Device
 from zoo_opencl.operators import FUNCTIONS
 
-# The files that make each kernel's program, after numbers.cl.
+COMMON_FILES = ("common", "ptx", "numbers")
+# The files that follow those in each kernel's program.
 FILES = {
+    "attention": ("epilogue", "merging", "blocks", "attention"),
+    "batch_matmul": ("epilogue", "merging", "blocks", "batch_matmul"),
     "direct": ("epilogue", "sums", "direct"),
     "elementwise": ("epilogue", "elementwise"),
     "gemm": ("epilogue", "sums", "tile", "gather", "gemm"),
+    "normalization": ("epilogue", "merging", "normalization"),
     "pool": ("epilogue", "merging", "pool"),
     "reduce": ("epilogue", "merging", "reduce"),
-    "resample": ("resample",),
+    "resample": ("merging", "resample"),
     "softmax": ("merging", "softmax"),
     "winograd_input": ("winograd", "winograd_input"),
     "winograd_output": ("epilogue", "winograd", "winograd_output"),
 }
+# The traits that follow the input's size. A model of open size passes them, so that its sizes share programs.
+SIZE_TRAITS = frozenset({
+    "height", "width", "out_height", "out_width", "top", "left", "counted_top", "counted_bottom", "counted_left",
+    "counted_right", "whole_rows", "length", "inner", "x_first", "y_first", "row_count", "column_count",
+    "depth_count", "bias_pitch", "steps", "run_steps", "words", "channels_at",
+})  # fmt: skip
 _WORDS = dict.fromkeys(["none", *DType, *chain(*FUNCTIONS.values())])  # kernels know each as an enum
 _CODES = {word: code for code, word in enumerate(_WORDS)}
 
@@ -78,7 +88,7 @@ class Launch:
                 *(f"#define {name.upper()} {value}" for name, value in built_in.items()),
                 f"#define PTX {int(device.has_ptx)}",
                 f"#define UNROLL {unroll}",
-                *map(kernel_text, ("numbers", *FILES[self.kernel])),
+                *map(_kernel_text, (*COMMON_FILES, *FILES[self.kernel])),
             ]
         )
 
@@ -91,12 +101,17 @@ class Launch:
         traits = {name: _CODES[v] if isinstance(v, str) else int(v) for name, v in self.values.traits.items()}
         built_in = {name: int(value) for name, value in self.values.fixed.items()}
         passed = {f"{name}_start": starts.get(name, 0) // 16 for name in self.places} | dict(self.values.passed)
-        return (built_in | traits, passed) if device.is_gpu else (built_in, passed | traits)
+        for name, value in traits.items():
+            if device.is_gpu and not (device.any_size and name in SIZE_TRAITS):
+                built_in[name] = value
+            else:
+                passed[name] = value
+        return built_in, passed
 
 
 # Gives the candidates for one launch at a batch size, the likeliest to be fastest first. All give the same bits.
-# There are none where another stage does this one's work too.
-Stage = Callable[[int], Iterable[Launch]]
+# There are none where another launcher does this one's work too.
+Launcher = Callable[[int], Iterable[Launch]]
 
 
 def flat(
@@ -110,12 +125,13 @@ def flat(
 ) -> Iterator[Launch]:
     """A kernel whose items do not cooperate, in each size of work group that is worth a try."""
     values |= Values(passed={"items": items})
-    spread = items >= 2 * 128 * device.units  # otherwise small groups keep more of the device busy
-    for group in (128, 64, 256, 32, 8, 1) if spread and device.is_gpu else (64, 32, 128, 256, 8, 1):
+    fills = device.is_gpu and items >= 2 * 128 * device.units  # otherwise small groups keep more of the device busy
+    groups = (128, 64, 256, 32, 8, 1) if fills else (64, 32, 128, 256, 8, 1)
+    for group in groups:
         if group <= device.max_group:
             yield Launch(kernel, places, values, items, group, registers, f"{label}groups of {group}")
 
 
 @cache
-def kernel_text(name: str) -> str:
+def _kernel_text(name: str) -> str:
     return (files(__package__) / "kernels" / f"{name}.cl").read_text(encoding="utf-8")

@@ -1,20 +1,20 @@
-"""Cuts a region into tasks, gives each tensor its memory, and finds the nodes that need no kernel."""
+"""Cuts a region into fused layers, gives each tensor its memory, and finds the nodes that need no kernel."""
 
 from dataclasses import replace
 
 from zoo.backend import Group, fuse
 from zoo.graph import DType, Graph, Tensor, ops
-from zoo_opencl import layers, strided
+from zoo_opencl import attention, layers, strided
 from zoo_opencl.convolution import convolution_methods
 from zoo_opencl.device import Device
-from zoo_opencl.task import Method, Operand, Task
+from zoo_opencl.fused_layer import FusedLayer, Method, Operand
 
 
-def lower(region: Graph, device: Device) -> tuple[list[Task], dict[Tensor, Operand]]:
-    """The tasks in order, and the operand that holds each input and each task's result."""
+def lower(region: Graph, device: Device) -> tuple[list[FusedLayer], dict[Tensor, Operand]]:
+    """The layers in order, and the operand that holds each input and each layer's result."""
     operands = {x: Operand.new(x.type) for x in region.inputs}
     callers = {operand.place for operand in operands.values()}  # an output can share no memory with these
-    tasks = []
+    fused_layers = []
     for group in fuse(region, _takes_followers):
         node = group.output
         sources = {x: operands[x] for member in group.nodes for x in member.inputs if x in operands}
@@ -26,41 +26,48 @@ def lower(region: Graph, device: Device) -> tuple[list[Task], dict[Tensor, Opera
         if node in region.outputs:
             callers.add(y.place)
         operands[node] = y
-        tasks.append(Task(device, group, sources, y))
-    return tasks, operands
+        fused_layers.append(FusedLayer(device, group, sources, y))
+    return fused_layers, operands
 
 
-def methods(task: Task) -> list[Method]:
-    """The ways to do a task, with the default first."""
-    if any(task.y.place is x.place for x in task.operands.values()):
+def methods(fused: FusedLayer) -> list[Method]:
+    """The ways to do a layer, with the default first."""
+    if any(fused.y.place is x.place for x in fused.operands.values()):
         return [Method("view", list)]
-    match op := task.node.op:
+    match op := fused.node.op:
         case ops.Filter() | ops.MatMul():
-            return convolution_methods(task)
+            return convolution_methods(fused)
+        case ops.Attention():
+            return [Method("attention", lambda: attention.attention(fused, op))]
+        case ops.BatchMatMul():
+            return [Method("gemm", lambda: attention.batch_matmul(fused))]
+        case ops.Normalize():
+            return [Method("normalize", lambda: layers.normalize(fused, op))]
         case ops.Pool():
-            return [Method("pool", lambda: layers.pool(task, op))]
+            return [Method("pool", lambda: layers.pool(fused, op))]
         case ops.Reduce():
-            return [Method("reduce", lambda: layers.reduce(task, op))]
+            return [Method("reduce", lambda: layers.reduce(fused, op))]
         case ops.Softmax():
-            return [Method("softmax", lambda: layers.softmax(task, op))]
+            return [Method("softmax", lambda: layers.softmax(fused, op))]
         case ops.Resize():
-            return [Method("resample", lambda: layers.resize(task, op))]
+            return [Method("resample", lambda: layers.resize(fused, op))]
         case ops.Pad():
-            return [Method("resample", lambda: layers.pad(task, op))]
+            return [Method("resample", lambda: layers.pad(fused, op))]
         case ops.Binary():
-            return [Method("elementwise", lambda: strided.binary(task, op))]
+            return [Method("elementwise", lambda: strided.binary(fused, op))]
         case ops.Slice() | ops.Transpose() | ops.Concat():
-            return [Method("elementwise", lambda: strided.move(task, op))]
+            return [Method("elementwise", lambda: strided.move(fused, op))]
         case ops.Unary() | ops.Reshape() | ops.Quantize() | ops.Dequantize():
-            return [Method("elementwise", lambda: strided.copy(task))]
-    raise AssertionError(f"{task.node} should have been declined")
+            return [Method("elementwise", lambda: strided.copy(fused))]
+    raise AssertionError(f"{fused.node} should have been declined")
 
 
 def _takes_followers(node: Tensor) -> bool:
-    """What could itself follow a convolution leads nothing, or it would be kept from that."""
+    """Whether its kernel has an epilogue. An activation or a residual add is left free to be in another's."""
     if isinstance(node.op, ops.Binary):
         return node.op.function != "add" or not all(x.batched for x in node.inputs)
-    return isinstance(node.op, ops.Filter | ops.MatMul | ops.Pool | ops.Reduce | ops.Slice | ops.Transpose)
+    products = ops.Filter | ops.MatMul | ops.BatchMatMul | ops.Attention
+    return isinstance(node.op, products | ops.Normalize | ops.Pool | ops.Reduce | ops.Slice | ops.Transpose)
 
 
 def _is_view(region: Graph, group: Group, source: Operand) -> bool:

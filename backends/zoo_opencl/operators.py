@@ -15,11 +15,14 @@ FUNCTIONS: dict[type[ops.Op], tuple[str, ...]] = {
 }  # fmt: skip
 OPERATORS = {
     *FUNCTIONS,
+    ops.Attention,
+    ops.BatchMatMul,
     ops.Concat,
     ops.Conv,
     ops.Deconv,
     ops.Dequantize,
     ops.MatMul,
+    ops.Normalize,
     ops.Pad,
     ops.Quantize,
     ops.Reshape,

@@ -5,36 +5,38 @@ from dataclasses import replace
 from itertools import pairwise
 
 from zoo.graph import Graph, Tensor
-from zoo_opencl.filters import Filter, window
+from zoo_opencl.conv_layer import ConvLayer, window
+from zoo_opencl.fused_layer import FusedLayer, activation, number
 from zoo_opencl.gemm import Gemm
-from zoo_opencl.launch import Launch, Stage, Values
-from zoo_opencl.task import Task, activation, number
+from zoo_opencl.launch import Launch, Launcher, Values
 
 SMALL_MAP = 4096  # values for each compute unit
 
 
-def join_separable(region: Graph, tasks: Sequence[Task], stages: list[Sequence[Stage]]) -> dict[Tensor, int]:
-    """Replaces the `stages` of each pair that can be joined. Gives each such depthwise layer's largest joined batch."""
+def join_separable(
+    region: Graph, fused_layers: Sequence[FusedLayer], launchers: list[Sequence[Launcher]]
+) -> dict[Tensor, int]:
+    """Replaces the `launchers` of each pair that can be joined. Gives each depthwise layer's largest joined batch."""
     joined = {}
-    for index, (first, second) in enumerate(pairwise(tasks)):
-        match stages[index], stages[index + 1]:
+    for index, (first, second) in enumerate(pairwise(fused_layers)):
+        match launchers[index], launchers[index + 1]:
             case [depthwise], [Gemm() as pointwise] if _can_join(region, first, second):
                 joined[first.node] = largest = SMALL_MAP * first.device.units // first.node.type.size
-                stages[index : index + 2] = ([stage] for stage in _join(first, depthwise, pointwise, largest))
+                launchers[index : index + 2] = ([launcher] for launcher in _join(first, depthwise, pointwise, largest))
     return joined
 
 
-def _can_join(region: Graph, first: Task, second: Task) -> bool:
+def _can_join(region: Graph, first: FusedLayer, second: FusedLayer) -> bool:
     if not (first.device.is_gpu and first.node.is_depthwise and region.only_reader(first.group.output) is second.node):
         return False
-    depthwise, pointwise = Filter.of(first.node), Filter.of(second.node)
+    depthwise, pointwise = ConvLayer.of(first.node), ConvLayer.of(second.node)
     simple = depthwise.is_depthwise and depthwise.taps <= 25 and depthwise.op.dilation == (1, 1) and not first.group.add
     whole = pointwise.is_pointwise and pointwise.op.groups == 1 and pointwise.inputs % 4 == 0
     return simple and whole and first.x.stored == first.node.dtype and not first.node.method_hint
 
 
-def _join(first: Task, depthwise: Stage, pointwise: Gemm, largest_batch: int) -> tuple[Stage, Stage]:
-    layer, alone = Filter.of(first.node), next(iter(depthwise(1)))
+def _join(first: FusedLayer, depthwise: Launcher, pointwise: Gemm, largest_batch: int) -> tuple[Launcher, Launcher]:
+    layer, alone = ConvLayer.of(first.node), next(iter(depthwise(1)))
     places = {**pointwise.places, "x": first.x.place, "taps": alone.places["w"]}
     curves = alone.values.fixed["curves"] or pointwise.values.fixed["curves"]
     amplifies = alone.values.traits["amplifies"] or pointwise.values.traits["amplifies"]

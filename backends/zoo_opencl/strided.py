@@ -8,8 +8,8 @@ import numpy as np
 
 from zoo.backend import View, ceil_div, row_major_strides, strided_copies
 from zoo.graph import Shape, Tensor, ops
-from zoo_opencl.launch import Stage, Values, flat
-from zoo_opencl.task import Operand, Task
+from zoo_opencl.fused_layer import FusedLayer, Operand
+from zoo_opencl.launch import Launcher, Values, flat
 
 
 @dataclass(frozen=True)
@@ -28,36 +28,36 @@ class Axis(NamedTuple):
     y: int
 
 
-def binary(task: Task, op: ops.Binary) -> list[Stage]:
-    x, other = (_input(task, source).broadcast(task.node.shape) for source in task.node.inputs)
-    return [_walk(task, x, _output(task), op.function, other)]
+def binary(fused: FusedLayer, op: ops.Binary) -> list[Launcher]:
+    x, other = (_input(fused, source).broadcast(fused.node.shape) for source in fused.node.inputs)
+    return [_walk(fused, x, _output(fused), op.function, other)]
 
 
-def move(task: Task, op: ops.Slice | ops.Transpose | ops.Concat) -> list[Stage]:
-    inputs = [_input(task, source) for source in task.node.inputs]
-    return [_walk(task, source, target) for source, target in strided_copies(op, inputs, _output(task))]
+def move(fused: FusedLayer, op: ops.Slice | ops.Transpose | ops.Concat) -> list[Launcher]:
+    inputs = [_input(fused, source) for source in fused.node.inputs]
+    return [_walk(fused, source, target) for source, target in strided_copies(op, inputs, _output(fused))]
 
 
-def copy(task: Task) -> list[Stage]:
+def copy(fused: FusedLayer) -> list[Launcher]:
     """In memory order. The epilogue does whatever converts or activates."""
-    y = _output(task)
-    return [_walk(task, replace(y, operand=task.x), y)]
+    y = _output(fused)
+    return [_walk(fused, replace(y, operand=fused.x), y)]
 
 
-def _input(task: Task, source: Tensor) -> OperandView:
+def _input(fused: FusedLayer, source: Tensor) -> OperandView:
     strides = row_major_strides(source.shape)
-    if not source.batched and len(source.shape) == len(task.node.shape):
+    if not source.batched and len(source.shape) == len(fused.node.shape):
         strides = (0, *strides[1:])  # every image reads the same constant
-    return OperandView(0, source.shape, strides, task.operand(source))
+    return OperandView(0, source.shape, strides, fused.operand(source))
 
 
-def _output(task: Task) -> OperandView:
-    return OperandView(0, task.node.shape, row_major_strides(task.node.shape), task.y)
+def _output(fused: FusedLayer) -> OperandView:
+    return OperandView(0, fused.node.shape, row_major_strides(fused.node.shape), fused.y)
 
 
 def _walk(
-    task: Task, x: OperandView, y: OperandView, function: str = "none", other: OperandView | None = None
-) -> Stage:
+    fused: FusedLayer, x: OperandView, y: OperandView, function: str = "none", other: OperandView | None = None
+) -> Launcher:
     other = other or x
     inner, *outer = _merged_axes(y.shape, x, other, y)
     # The kernel takes the innermost axis four at a time, which needs neighbours or one value repeated.
@@ -71,13 +71,13 @@ def _walk(
         counts = [inner.size, view.start, *(getattr(axis, name) for axis in outer)]
         return getattr(inner, name) == 1 and all(count % 4 == 0 for count in counts)
 
-    table = task.device.upload(np.array(outer, np.int32))
-    places = {"x": x.operand.place, "other": other.operand.place, "axes": table, **task.results}
+    table = fused.device.upload(np.array(outer, np.int32))
+    places = {"x": x.operand.place, "other": other.operand.place, "axes": table, **fused.results}
     walk = {"rank": len(outer), "length": inner.size, "x_first": x.start, "y_first": y.start}
     repeats = {"x_repeats": inner.x == 0, "other_repeats": inner.other == 0}
-    values = describe("x", x) | describe("other", other) | task.epilogue(is_aligned("y", y))
+    values = describe("x", x) | describe("other", other) | fused.epilogue(is_aligned("y", y))
     values |= Values(traits={"function": function, **walk, **repeats})
-    device, items = task.device, math.prod(axis.size for axis in outer) * ceil_div(inner.size, 4)
+    device, items = fused.device, math.prod(axis.size for axis in outer) * ceil_div(inner.size, 4)
     return lambda batch: flat(device, "elementwise", places, values, batch * items)
 
 

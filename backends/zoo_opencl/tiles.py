@@ -5,9 +5,30 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from zoo.backend import ceil_div, round_up
+from zoo_opencl.conv_layer import LONG_SUM
 from zoo_opencl.device import Device
 
-MAX_DEPTH = 32
+MAX_DEPTH = 32  # words in one step
+LONG_SUM_RUN = 2048  # the most words in each run of a long sum
+WARP = 32  # items that run in step
+WARPS_AT_ONCE = 4  # on one compute unit
+REGISTERS_PER_LANE = 2048  # of a compute unit, which the warps in flight share
+FILLING_QUADS = 2048  # results for each compute unit, from which large tiles pay
+MOST_FETCHED = 16  # quads that an item can hold in registers on their way to local memory
+MOST_GATHERED = 4  # of those, the ones that it can also compute from a depthwise layer
+# With at least so many quads of results for each compute unit, a sum is cut into so many runs.
+RUNS_BY_RESULTS = ((600, 1), (300, 2), (60, 4), (4, 8), (0, 16))
+
+# The cost model's unit is the time in which a warp issues one multiply-add. The costs were fitted to timings of
+# ResNeXt50's, MobileNet's and YOLOv3's layers on an H100. To fit them again, regress `Trial.time` of every candidate of
+# `Gemm` on the terms of `_cost`.
+MULTIPLY_COST, MMA_MULTIPLY_COST = 4, 0.1  # a quad of sums, for one word of depth
+LOCAL_READ_COST, MMA_LOCAL_READ_COST = 16, 4  # a quad from local memory
+FETCH_COST = 135  # a quad from global to local memory
+DEPTHWISE_COST = 620  # computing a quad of a joined depthwise layer
+EPILOGUE_COST = 155  # a quad of results
+STEP_LATENCY = 830  # the wait for a step's loads, where no other work group hides it
+SPARE_REGISTERS, DEPTHWISE_SPARE_REGISTERS = 48, 100  # of an item, beside its sums and what it fetches
 
 
 class Product(NamedTuple):
@@ -22,18 +43,18 @@ class Product(NamedTuple):
 
 
 class Tile(NamedTuple):
-    """The names are those of tile.cl and gemm.cl."""
+    """The names are those of tile.cl and gemm.cl, and tuner files are keyed by them."""
 
-    rows: int
+    rows: int  # of an item's sums
     quads: int
-    down: int
+    down: int  # items of a team
     across: int
     depth: int = MAX_DEPTH
-    stages: int = 2
-    registers: int = 255
-    flipped: bool = False
-    repeats: int = 1
-    slices: int = 1
+    stages: int = 2  # of local memory: 2 is double buffering
+    registers: int = 255  # the limit for an item
+    flipped: bool = False  # whether the left tile is transposed in local memory
+    repeats: int = 1  # how often a tile of under 16 rows is fed to the matrix unit
+    slices: int = 1  # teams that share the depth (split-K)
 
     @property
     def items(self) -> int:
@@ -62,12 +83,14 @@ class Tile(NamedTuple):
     def local_bytes(self, product: Product) -> int:
         rows, quads = self.height, self.quads * self.across
         left = self.depth * (rows // 4 + 1) if self.flipped else rows * (self.depth // 4 + 1)
-        stage = left + self.depth * (quads + 2 * product.mma)
-        return 16 * self.slices * max(self.stages * stage, rows * quads if self.slices > 1 else 0)
+        right = self.depth * (quads + 2 if product.mma else quads)
+        partial_sums = rows * quads if self.slices > 1 else 0
+        return 16 * self.slices * max(self.stages * (left + right), partial_sums)
 
     def __str__(self) -> str:
         shape = f"{self.rows}x{4 * self.quads} by {self.down}x{self.across}x{self.slices}, {self.height} high"
-        return f"{shape}, {self.stages}x{self.depth} deep, {self.registers} registers{', flipped' * self.flipped}"
+        label = f"{shape}, {self.stages}x{self.depth} deep, {self.registers} registers"
+        return f"{label}, flipped" if self.flipped else label
 
 
 # The winners among several thousand on an H100: for products that fill the device many times, and for the rest.
@@ -110,10 +133,12 @@ ALONE = (Tile(4, 2, 1, 1, depth=8, stages=1), Tile(4, 4, 1, 1, depth=8, stages=1
 def plan_depth(device: Device, image: Product) -> tuple[int, int]:
     """How many runs a layer's sums are cut into, and their length: enough that one image keeps the device busy."""
     share = image.rows * image.quads * image.groups / device.units
-    wanted = next(runs for least, runs in ((600, 1), (300, 2), (60, 4), (4, 8), (0, 16)) if share >= least)
-    team, shallowest = (32, 64) if image.mma else (16, 128)
+    wanted = next(runs for least, runs in RUNS_BY_RESULTS if share >= least)
+    team, shallowest = (WARP, 64) if image.mma else (16, 128)  # the smallest team, and the fewest words worth cutting
     most = device.max_group // team if device.is_gpu and image.words >= shallowest else 1
     run = round_up(ceil_div(image.words, max(min(wanted, most), 1)), MAX_DEPTH)
+    if image.words > LONG_SUM:
+        run = min(run, LONG_SUM_RUN)
     return ceil_div(image.words, run), run
 
 
@@ -124,14 +149,15 @@ def rank_tiles(device: Device, product: Product, runs: int, run: int, longest_ru
         if longest_run < product.words:  # a total beside each sum needs twice the registers, so the largest is out
             large = tuple(tile._replace(depth=max(tile.depth, 16), registers=255) for tile in large[1:])
         sliced = tuple(tile._replace(slices=runs) for tile in small)
-        fills = product.rows * product.quads * product.groups >= 2048 * device.units and not product.gathered
+        fills = product.rows * product.quads * product.groups >= FILLING_QUADS * device.units and not product.gathered
 
         def ranked(tiles: tuple[Tile, ...]) -> list[Tile]:
             fitted = filter(None, (next(_variants(device, product, tile), None) for tile in tiles))
             return sorted(fitted, key=lambda tile: (tile.sums > device.max_sums, _cost(device, product, run, tile)))
 
         likely = ranked(large) + ranked(small + sliced) if fills else ranked(small + sliced) + ranked(large)
-        yield from dict.fromkeys([*likely, *(x for tile in likely for x in _variants(device, product, tile))])
+        shallower = [variant for tile in likely for variant in _variants(device, product, tile)]
+        yield from dict.fromkeys(likely + shallower)
     if not product.mma:
         yield from ALONE
 
@@ -143,22 +169,23 @@ def _variants(device: Device, product: Product, tile: Tile) -> Iterator[Tile]:
             variant = tile._replace(depth=depth, stages=stages)
             left, right = variant.turns(product)
             suits = depth <= tile.depth and depth < 2 * product.words
-            holds = left + right <= 16 and (left <= 4 or not product.gathered)  # what it fetches, in registers
+            holds = left + right <= MOST_FETCHED and (left <= MOST_GATHERED or not product.gathered)
             fits = variant.items <= device.max_group and variant.local_bytes(product) < device.local_bytes
             if fits and (depth == 8 or (suits and holds)):
                 yield variant
 
 
 def _cost(device: Device, product: Product, run: int, tile: Tile) -> float:
-    """Proportional to time. The weights were fitted to timings of ResNeXt50's, MobileNet's and YOLOv3's layers."""
+    """Proportional to time: a smooth maximum of what throughput allows and what latency does."""
     (left, right), steps, sums = tile.turns(product), tile.steps(product, run), tile.rows * tile.quads
-    multiply, read = (0.1, 4) if product.mma else (4, 16)
-    gather = 620 * left if product.gathered else 0
-    step = tile.depth * (multiply * sums + read * (tile.rows / 4 + tile.quads)) + 135 * (left + right) + gather
-    work = steps * step + 155 * sums
+    multiply, read = (MMA_MULTIPLY_COST, MMA_LOCAL_READ_COST) if product.mma else (MULTIPLY_COST, LOCAL_READ_COST)
+    multiplying = tile.depth * (multiply * sums + read * (tile.rows / 4 + tile.quads))
+    gathering = DEPTHWISE_COST * left if product.gathered else 0
+    work = steps * (multiplying + FETCH_COST * (left + right) + gathering) + EPILOGUE_COST * sums
 
-    # A compute unit runs four warps of 32 items at once, and hides waits among the groups that fit in its registers.
-    groups, warps = ceil_div(tile.count(product), device.units), ceil_div(tile.items, 32)
-    registers = min(tile.registers, 4 * (sums + left + right) + (100 if product.gathered else 48))
-    rounds = ceil_div(groups, max(1, 2048 // (registers * warps)))
-    return math.hypot(groups * warps / 4 * work, rounds * (work + 830 * steps))
+    # A compute unit hides waits among the groups that fit in its registers.
+    groups, warps = ceil_div(tile.count(product), device.units), ceil_div(tile.items, WARP)
+    spare = DEPTHWISE_SPARE_REGISTERS if product.gathered else SPARE_REGISTERS
+    registers = min(tile.registers, 4 * (sums + left + right) + spare)
+    rounds = ceil_div(groups, max(1, REGISTERS_PER_LANE // (registers * warps)))
+    return math.hypot(groups * warps / WARPS_AT_ONCE * work, rounds * (work + STEP_LATENCY * steps))

@@ -7,12 +7,14 @@ import numpy as np
 import pyopencl as cl
 
 from zoo.graph import DType, TensorType, decode
-from zoo_opencl.commands import bind, enqueue, measure
+from zoo_opencl.commands import Command, bind, enqueue, measure
 from zoo_opencl.device import Device
+from zoo_opencl.fused_layer import Operand
 from zoo_opencl.launch import Launch, Memory
-from zoo_opencl.task import Operand
 
 REPEATS = 5
+# Bits of an f16. With the exponent of 1.0, random words are numbers of size under 2 as f32, f16 and bf16 alike.
+SIGN_AND_FRACTION, HALF_ONE = 0x83FF, 0x3C00
 # How far one method's result may be from another's, as a share of its length.
 TOLERANCES = {DType.F32: 1e-4, DType.F16: 2e-3, DType.BF16: 2e-2, DType.U8: 0}
 
@@ -25,12 +27,11 @@ class Trial:
         self._buffers: dict[Memory, cl.Buffer] = {}
         self._expected: np.ndarray | None = None
 
-    def time(self, stages: Sequence[Iterable[Launch]]) -> float:
-        """Seconds for the first launch of each stage that can run; infinity if one has none, or the answer is wrong."""
+    def time(self, launchers: Sequence[Iterable[Launch]]) -> float:
+        """Seconds for the first launch of each that can run; infinity if one has none, or the answer is wrong."""
         try:
-            found = [next(filter(None, (bind(self.device, x, self._locate) for x in stage)), None) for stage in stages]
-            commands = [command for command in found if command]
-            if len(commands) < len(stages):
+            commands = [command for command in map(self._first_that_fits, launchers) if command]
+            if len(commands) < len(launchers):
                 return math.inf
             y = commands[-1].launch.places["y"]
             assert isinstance(y, Memory)
@@ -44,11 +45,13 @@ class Trial:
             return math.inf
         return float(np.median(np.reshape(measure(self.device, commands * REPEATS), (REPEATS, -1)).sum(axis=1)))
 
+    def _first_that_fits(self, launches: Iterable[Launch]) -> Command | None:
+        return next(filter(None, (bind(self.device, launch, self._locate) for launch in launches)), None)
+
     def _locate(self, memory: Memory) -> tuple[cl.Buffer, int]:
         if memory not in self._buffers:
-            # Whether these are read as f32, f16 or bf16, they are numbers of either sign, and of size under 2.
             words = np.random.default_rng(len(self._buffers)).integers(2**16, size=10007, dtype=np.uint16)
-            values = np.resize(words & 0x83FF | 0x3C00, (self.batch * memory.nbytes + 1) // 2)
+            values = np.resize(words & SIGN_AND_FRACTION | HALF_ONE, (self.batch * memory.nbytes + 1) // 2)
             self._buffers[memory] = self.device.allocate(values.nbytes)
             cl.enqueue_copy(self.device.queue, self._buffers[memory], values)
         return self._buffers[memory], 0

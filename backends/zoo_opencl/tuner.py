@@ -9,15 +9,17 @@ from pathlib import Path
 from typing import TypeVar
 
 from zoo import Error, Notice
-from zoo.backend import progress_bar
+from zoo.backend import announced, progress_bar
 from zoo_opencl.device import Device
-from zoo_opencl.launch import FILES, Launch, Stage, kernel_text
-from zoo_opencl.task import Method, Task
+from zoo_opencl.fused_layer import FusedLayer, Method
+from zoo_opencl.launch import Launch, Launcher
 from zoo_opencl.trial import Trial
 from zoo_opencl.tuner_file import TunerFile, digest
 
 Item = TypeVar("Item")
 
+# Tuner files hold labels of candidates, keyed by kernels' traits. Change this if a label comes to mean something else.
+CANDIDATES_VERSION = "6b6b86695087be382d46"
 MODES = {"rapid": 4, "normal": 16, "exhaustive": None}  # how many candidates to try for each launch
 # To replace the default, a candidate must take less than this share of its time. Otherwise noise would choose.
 WORTHWHILE_LAUNCH = 0.98
@@ -36,8 +38,7 @@ class Tuner:
         if not isinstance(tuner_file, str | os.PathLike | None):
             raise Error(f"tuner_file must be a path, not {tuner_file!r}.")
         self.device, self.enabled, self.mode = device, bool(enable_tuner), mode
-        source = [kernel_text(name) for name in ("numbers", *chain(*FILES.values()))]
-        identity = {"device": str(device), "driver": device.handle.driver_version, "kernels": digest(source)}
+        identity = {"device": str(device), "driver": device.handle.driver_version, "kernels": CANDIDATES_VERSION}
         self.file = TunerFile(Path(tuner_file).expanduser().absolute() if tuner_file else None, identity)
         if tuner_file and not self.enabled and not self.file.path.exists():
             advice = "enable_tuner=True (--enable-tuner) makes it."
@@ -45,46 +46,47 @@ class Tuner:
 
     @contextmanager
     def progress(self, items: Sequence[Item], what: str) -> Iterator[Iterable[Item]]:
-        """Gives `items` under a progress bar while tuning, and then saves, even if it was interrupted."""
+        """Gives `items`, and shows progress if they take long. Tuning is then saved, even if it was interrupted."""
         if not self.enabled:
-            yield items
+            yield announced(items, f"Building kernels for {self.device}")
             return
         try:
-            yield progress_bar(items, f"Tuning {what}", unit="layer", leave=False, disable=None)
+            yield progress_bar(items, f"Tuning {what}", unit="layer", leave=False)
         finally:
             self.file.save()
 
-    def choose_method(self, task: Task, methods: Sequence[Method]) -> Method:
+    def choose_method(self, fused: FusedLayer, methods: Sequence[Method]) -> Method:
         """Methods round differently, so one serves every batch size. It is timed on one image."""
         if len(methods) == 1:
             return methods[0]
-        nodes = [(node.op, node.dtype, [(x.shape, x.dtype) for x in node.inputs]) for node in task.group.nodes]
-        key = digest((nodes, task.x.stored, task.y.stored))
+        nodes = [(node.op, node.dtype, [(x.shape, x.dtype) for x in node.inputs]) for node in fused.group.nodes]
+        key = digest((nodes, fused.x.stored, fused.y.stored))
         if self._needs_tuning(key):
-            trial = Trial(self.device, 1, task.y)
-            times = {m.name: trial.time([self.rank(stage, 1) for stage in m.stages()]) for m in methods}
+            trial = Trial(self.device, 1, fused.y)
+            times = {m.name: trial.time([self.rank(launcher, 1) for launcher in m.launchers()]) for m in methods}
             self._remember(key, times, WORTHWHILE_METHOD)
         return next((method for method in methods if method.name == self._recall(key)), methods[0])
 
-    def rank(self, stage: Stage, batch: int) -> Iterable[Launch]:
-        """The stage's candidates, with the tuned choice ahead of the others."""
+    def rank(self, launcher: Launcher, batch: int) -> Iterable[Launch]:
+        """The launcher's candidates, with the tuned choice ahead of the others."""
         if not self.enabled and not self.file.choices:
-            return stage(batch)
-        default = next(iter(stage(batch)))
+            return launcher(batch)
+        default = next(iter(launcher(batch)))
         if not default.label:
-            return stage(batch)
+            return launcher(batch)
         key = digest((default.kernel, default.items, default.values.fixed, default.values.traits))
         if self._needs_tuning(key):
             trial = Trial(self.device, batch)
-            launches = islice(stage(batch), MODES[self.mode])
+            launches = islice(launcher(batch), MODES[self.mode])
             self._remember(key, {launch.label: trial.time([[launch]]) for launch in launches}, WORTHWHILE_LAUNCH)
         label = self._recall(key)
-        return chain((launch for launch in stage(batch) if launch.label == label), stage(batch))
+        return chain((launch for launch in launcher(batch) if launch.label == label), launcher(batch))
 
     def _needs_tuning(self, key: str) -> bool:
         """A more thorough mode does a quicker one's work again."""
         earlier = self.file.choices.get(key, "").partition(": ")[0]
-        return self.enabled and earlier not in list(MODES)[list(MODES).index(self.mode) :]
+        modes = list(MODES)
+        return self.enabled and (earlier not in modes or modes.index(earlier) < modes.index(self.mode))
 
     def _recall(self, key: str) -> str:
         return self.file.choices.get(key, "").partition(": ")[2]

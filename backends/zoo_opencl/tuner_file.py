@@ -7,14 +7,14 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from zoo import Error, Notice
-from zoo.backend import home
+from zoo.backend import home, write_whole
 
 FORMAT = 1
 MAX_BYTES = 2**24
 
 
 class TunerFile:
-    """`identity` names the device, its driver and the kernels' source. Choices made for another are ignored."""
+    """`identity` names the device, its driver and the kernels' version. Choices made for another are ignored."""
 
     def __init__(self, path: Path | None, identity: Mapping[str, str]) -> None:
         self.path = path or home() / "tuner" / f"{digest(identity)}.json"
@@ -33,7 +33,6 @@ class TunerFile:
         """Adds to what other processes have saved meanwhile. A reader sees the old file or the new, never a part."""
         from filelock import FileLock
 
-        draft = self.path.with_name(f"{self.path.name}.part")
         try:
             self.path.parent.mkdir(parents=True, exist_ok=True)
             with FileLock(f"{self.path}.lock"):
@@ -42,8 +41,8 @@ class TunerFile:
                     self.path.replace(self.path.with_name(f"{self.path.name}.old"))
                 self.choices = saved | self.choices
                 content = {"zoo_tuner": FORMAT, "made_for": self.identity, "choices": self.choices}
-                draft.write_text(json.dumps(content, indent=1), encoding="utf-8")
-                draft.replace(self.path)
+                with write_whole(self.path, "Choose another tuner file.") as draft:
+                    draft.write_text(json.dumps(content, indent=1), encoding="utf-8")
         except OSError as error:
             raise Error(f"Cannot write the tuner file {str(self.path)!r} ({error}). Choose another.") from None
 

@@ -7,24 +7,24 @@ import numpy as np
 
 from zoo.backend import Group, ceil_div, winograd_matrices
 from zoo.graph import TensorType, ops
-from zoo_opencl.filters import Filter
+from zoo_opencl.conv_layer import ConvLayer
+from zoo_opencl.fused_layer import FusedLayer, Operand
 from zoo_opencl.gemm import Gemm
-from zoo_opencl.launch import Launch, Stage, Values, flat
-from zoo_opencl.task import Operand, Task
+from zoo_opencl.launch import Launch, Launcher, Values, flat
 
 
-def suits_winograd(layer: Filter) -> bool:
+def suits_winograd(layer: ConvLayer) -> bool:
     return layer.kernel == (3, 3) and layer.op == ops.Conv(padding=layer.op.padding) and not layer.is_integer
 
 
-def patches(layer: Filter) -> int:
+def patches(layer: ConvLayer) -> int:
     return ceil_div(layer.y.shape[1], 4) * ceil_div(layer.y.shape[2], 4)
 
 
-def winograd(task: Task, layer: Filter) -> list[Stage]:
-    device, count, inputs, outputs = task.device, patches(layer), layer.inputs, layer.outputs
+def winograd(fused: FusedLayer, layer: ConvLayer) -> list[Launcher]:
+    device, count, inputs, outputs = fused.device, patches(layer), layer.inputs, layer.outputs
     spread, products = (Operand.new(TensorType((1, 1, count, 36 * channels))) for channels in (inputs, outputs))
-    middle = Filter(
+    middle = ConvLayer(
         ops.Conv(groups=36),
         spread.type,
         products.type,
@@ -32,12 +32,12 @@ def winograd(task: Task, layer: Filter) -> list[Stage]:
         weights=lambda: _transform(layer.weights()),
         bias=lambda: np.zeros(36 * outputs, np.float32),
     )
-    plain = replace(task, group=Group(task.node), y=products)
+    plain = replace(fused, group=Group(fused.node), y=products)
 
-    first_places = {"x": task.x.place, "y": spread.place}
-    first = layer.describe() | task.x.describe("x", inputs % 4 == 0) | spread.describe("y", inputs % 4 == 0)
-    last_places = {"products": products.place, "bias": device.upload(layer.channels(1)), **task.results}
-    last = layer.describe() | products.describe("products", outputs % 4 == 0) | task.epilogue(outputs % 4 == 0)
+    first_places = {"x": fused.x.place, "y": spread.place}
+    first = layer.describe() | fused.x.describe("x", inputs % 4 == 0) | spread.describe("y", inputs % 4 == 0)
+    last_places = {"products": products.place, "bias": device.upload(layer.channels(1)), **fused.results}
+    last = layer.describe() | products.describe("products", outputs % 4 == 0) | fused.epilogue(outputs % 4 == 0)
 
     def before(batch: int) -> Iterator[Launch]:
         values = first | Values(traits={"channels": inputs})

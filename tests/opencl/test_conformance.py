@@ -28,6 +28,14 @@ def test_kernels_built_for_a_small_gpu(pretend, match):
     assert_claimed(match)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("case", zoo.testing.cases(dtypes="f32", quick=True), ids=lambda case: case.id)
+def test_quick_cases_with_a_large_gpus_kernels(pretend, case):
+    pretend(is_gpu=True, units=132, local_bytes=32768, max_sums=64)
+    outcome = zoo.testing.check_case("opencl", case)
+    assert outcome.status == "claimed", str(outcome)
+
+
 def test_quick_cases_in_work_groups_of_one(pretend):
     pretend(max_group=1, local_bytes=16384)
     report = zoo.testing.check_backend("opencl", dtypes="f32", quick=True, nonfinite=False)

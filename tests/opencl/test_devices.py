@@ -1,9 +1,12 @@
+import ctypes
 import os
+import platform
 import subprocess
 import sys
 import textwrap
 from types import SimpleNamespace
 
+import numpy as np
 import pyopencl as cl
 import pytest
 
@@ -11,7 +14,7 @@ import zoo
 from tests.test_hosting import in_fork
 from tests.tiny import classifier
 from zoo.backend import Settings
-from zoo_opencl import OpenCL, choosing
+from zoo_opencl import OpenCL, choosing, commands, loader
 
 
 def python(code, **environment):
@@ -43,9 +46,75 @@ def test_without_a_device(monkeypatch, failing):
     monkeypatch.setattr(
         cl, "get_platforms", fail if failing == "loader" else lambda: [SimpleNamespace(get_devices=fail)]
     )
-    with pytest.raises(zoo.Error, match=r"no OpenCL device.*driver.*cnn-zoo\[pocl\]"):
+    with pytest.raises(zoo.Error, match=r"no OpenCL device.*driver"):
         classifier("opencl")
     assert list(classifier("reference").plan.backends) == ["reference"]
+
+
+@pytest.mark.parametrize(
+    ("system", "machine", "advice"),
+    [
+        ("Linux", "x86_64", "cnn-zoo[pocl]"),
+        ("Linux", "aarch64", "pocl-opencl-icd"),
+        ("Darwin", "arm64", "conda-forge"),
+        ("Windows", "AMD64", "Intel's CPU Runtime"),
+    ],
+)
+def test_the_advice_suits_the_platform(monkeypatch, system, machine, advice):
+    monkeypatch.setattr(platform, "system", lambda: system)
+    monkeypatch.setattr(platform, "machine", lambda: machine)
+    assert advice in choosing.how_to_get_a_device()
+    assert ("[pocl]" in choosing.how_to_get_a_device()) == (machine == "x86_64")
+
+
+def test_a_new_context_is_not_dropped_before_the_device_holds_it(monkeypatch):
+    """Intel's runtime frees a context that only a queue refers to."""
+    handle, holders = choosing.all_devices()[0], []
+
+    class Watched(cl.Context):
+        def __del__(self):
+            holders.append(self.reference_count)
+
+    monkeypatch.setattr(cl, "Context", Watched)
+    choosing._start.__wrapped__(handle)
+    context = Watched([handle])
+    queue = cl.CommandQueue(context)
+    del context, queue
+    with_device, with_queue_alone = holders
+    assert with_device == with_queue_alone + 1
+
+
+def test_pyopencls_own_loader_is_found():
+    """If this fails, pyopencl is built in some new way, and launches are slower until loader.py follows."""
+    count = ctypes.c_uint()
+    assert loader.find_function("clGetPlatformIDs")(0, None, ctypes.byref(count)) == 0
+    assert count.value == len(cl.get_platforms())
+    assert loader.ENQUEUE_WITHOUT_EVENT
+
+
+def test_on_windows_the_loader_is_the_wheels_own(tmp_path):
+    extension = tmp_path / "pyopencl" / "_cl.pyd"
+    assert loader.loader_path(extension, "win32") == "OpenCL.dll"
+    bundled = tmp_path / "pyopencl.libs" / "opencl-9c0d8560.dll"
+    bundled.parent.mkdir()
+    bundled.touch()
+    assert loader.loader_path(extension, "win32") == str(bundled)
+
+
+def test_models_run_where_the_loader_cannot_be_opened(monkeypatch, tmp_path):
+    monkeypatch.setattr(loader, "loader_path", lambda *_: str(tmp_path / "missing"))
+    monkeypatch.setattr(commands, "ENQUEUE_WITHOUT_EVENT", loader.find_function("clEnqueueNDRangeKernel"))
+    x = np.random.default_rng(0).standard_normal((1, 16, 16, 3), np.float32)
+    np.testing.assert_allclose(classifier("opencl")(x), classifier("reference")(x), atol=1e-5)
+
+
+def test_slow_compiling_is_announced_at_the_first_call_alone(monkeypatch, capsys, pretend):
+    pretend(is_gpu=False)
+    model, x = classifier("opencl"), np.zeros((1, 16, 16, 3), np.float32)
+    monkeypatch.setattr("zoo.host.progress._PATIENCE", -1)
+    capsys.readouterr()
+    model(x), model(x)
+    assert [line.startswith("Compiling kernels for") for line in capsys.readouterr().err.splitlines()] == [True]
 
 
 def test_a_gpu_comes_before_a_cpu_and_a_card_before_an_integrated_one(monkeypatch):
@@ -54,11 +123,11 @@ def test_a_gpu_comes_before_a_cpu_and_a_card_before_an_integrated_one(monkeypatc
         "integrated": (cl.device_type.GPU, 1),
         "card 4090": (cl.device_type.GPU, 0),
     }
-    platform = SimpleNamespace(name="Vendor")
-    usable = {"available": 1, "compiler_available": 1, "platform": platform}
+    driver = SimpleNamespace(name="Vendor")
+    usable = {"available": 1, "compiler_available": 1, "platform": driver}
     devices = [SimpleNamespace(name=name, type=k, host_unified_memory=u, **usable) for name, (k, u) in kinds.items()]
-    platform.get_devices = lambda: devices
-    monkeypatch.setattr(cl, "get_platforms", lambda: [platform])
+    driver.get_devices = lambda: devices
+    monkeypatch.setattr(cl, "get_platforms", lambda: [driver])
     monkeypatch.setattr(choosing, "_start", lambda handle: handle.name)
     chosen = [choosing.choose_device(wanted) for wanted in (None, 1, "2", "INTEG", 4090, "vendor")]
     assert chosen == ["card 4090", "integrated", "cpu", "integrated", "card 4090", "card 4090"]

@@ -5,7 +5,9 @@ import pytest
 
 import zoo
 from zoo import graph as g
-from zoo_opencl import gemm, tiles
+from zoo.backend import Settings
+from zoo.graph import ops
+from zoo_opencl import OpenCL, gemm, tiles
 
 GPU = {"is_gpu": True, "units": 132, "local_bytes": 49152, "max_sums": 64}
 
@@ -118,3 +120,77 @@ def test_batches_are_cut_to_the_allocation_limit(pretend):
     model, x = load((8, 8, 4), g.relu), noise(7, 8, 8, 4)
     assert model.program.max_batch == 3
     np.testing.assert_array_equal(model(x), np.maximum(x, 0))
+
+
+class Unheard(ops.Op):
+    pass
+
+
+class Shifted(ops.Softmax):
+    pass
+
+
+@pytest.mark.parametrize("op", [Unheard(), Shifted(), ops.Unary("sine")], ids=["operator", "subclass", "function"])
+def test_what_has_no_kernel_is_declined(op):
+    x = g.input([4])
+    assert "no kernel" in OpenCL(Settings()).decline(g.Tensor(op, (x,), x.type, "node"))
+
+
+def test_a_sum_that_could_leave_int32_is_declined():
+    unit = g.Quantization(1.0, 0)
+    weights = g.constant(np.full((1, 36864), 255), "weights", g.DType.U8, unit)
+    node = g.apply(
+        ops.MatMul(), g.quantize(g.input([36864]), unit), weights, g.constant([0], "bias", g.DType.I32, unit)
+    )
+    assert "int32" in OpenCL(Settings()).decline(node)
+
+
+@pytest.mark.parametrize(
+    ("build", "expected"),
+    [
+        (g.average_pool, 3.7),
+        (lambda x: g.average_pool(x, (719, 1280)), 3.7),
+        (lambda x: g.resize(x, (1, 1), mode="area"), 3.7),
+        (lambda x: g.apply(ops.Normalize(1), x, g.constant([1]), g.constant([0])), 0),
+    ],
+    ids=["mean", "pool", "resize", "norm"],
+)
+def test_a_long_sum_does_not_drift(build, expected):
+    flat = np.full((1, 720, 1280, 1), 3.7, np.float32)
+    np.testing.assert_allclose(load(flat.shape[1:], build, strict=True)(flat), expected, rtol=1e-6)
+
+
+def test_a_long_product_is_summed_in_runs():
+    def build(x):
+        return g.apply(ops.MatMul(), x, g.constant(np.ones((1, 200_000))), g.constant([0]))
+
+    total = load([200_000], build, strict=True)(np.full((1, 200_000), 3.7, np.float32))
+    np.testing.assert_allclose(total, 740_000, rtol=2e-5)
+
+
+def test_on_a_gpu_the_sizes_of_an_open_model_share_programs(pretend):
+    device = pretend(**GPU, _programs={})
+
+    def run(height, width):
+        x = g.input((height, width, 4))
+        graph = g.Graph(x, g.max_pool(x, 3, stride=2))
+        region, values = OpenCL(Settings(any_size=True)).compile(graph), noise(1, height, width, 4)
+        np.testing.assert_array_equal(region.run([values])[0], zoo.load(graph, "reference")(values))
+
+    run(9, 7), run(12, 15)
+    assert len(device._programs) == 1
+
+
+@pytest.mark.parametrize("limits", [GPU, {"max_group": 1}], ids=["gpu", "one item"])
+def test_attention_in_other_work_groups(pretend, limits):
+    pretend(**limits)
+    mask = np.where(np.arange(70) < 66, -np.inf, noise(37, 70))  # the whole first block of keys is masked
+
+    def build(x):
+        queries = g.apply(ops.Slice(1, range(37)), x)
+        return g.apply(ops.Attention(2, 0.1), queries, x, x, g.constant(mask))
+
+    x = noise(2, 70, 2 * 66)
+    np.testing.assert_allclose(
+        load(x.shape[1:], build, strict=True)(x), load(x.shape[1:], build, "reference")(x), atol=1e-5
+    )

@@ -1,6 +1,7 @@
 import json
 import warnings
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,9 +11,11 @@ from hypothesis import strategies as st
 import zoo
 from tests.mutation import mutations
 from zoo import graph as g
-from zoo_opencl import gemm, trial
+from zoo_opencl import executable, gemm, trial
+from zoo_opencl.commands import Command
 from zoo_opencl.launch import Values
 
+STORED = Path(__file__).with_name("stored")
 X = np.random.default_rng(0).standard_normal((1, 6, 6, 8), np.float32)
 
 
@@ -138,3 +141,28 @@ def test_an_interrupted_tuning_saves_before_the_exception_leaves(monkeypatch, tm
     with pytest.raises(KeyboardInterrupt) as held:  # an uncaught one keeps its frames alive in the same way
         tune(tmp_path / "tuned.json")
     assert held.tb and (tmp_path / "tuned.json").exists()
+
+
+def every_kind_of_layer():
+    image = g.input((32, 32, 3))
+    x = g.max_pool(g.relu(g.conv(image, "stem", 64, 3, padding=1)), 2)
+    x = g.swish(g.conv(x, "wide", 64, 3, padding=1)) + x
+    x = g.conv(g.relu6(g.conv(x, "depthwise", 64, 3, padding=1, groups=64)), "pointwise", 32, 1)
+    x = g.concat([x * g.sigmoid(x), g.conv(x, "grouped", 32, 3, padding=1, groups=8)])
+    x = g.resize(g.pad(g.transpose(x, (0, 2, 1, 3)), 1), (9, 9))
+    return g.Graph(image, g.softmax(g.fully_connected(g.flatten(g.average_pool(x)), "logits", 10)))
+
+
+@pytest.mark.parametrize("dtype", ["f32", "f16"])
+def test_a_file_from_the_first_release_gives_the_same_launches(monkeypatch, tmp_path, pretend, dtype):
+    """It was tuned against a made-up clock, so that few choices are the defaults. No kernel is built here."""
+    device = pretend(is_gpu=True, units=132, local_bytes=49152, max_sums=64, max_group=256, has_ptx=True)
+    monkeypatch.setattr(executable, "bind_first", lambda _, launches, __: Command(next(iter(launches)), None, ()))
+    content = json.loads((STORED / "tuner-0.1.0.json").read_text())
+    content["made_for"] |= {"device": str(device), "driver": device.handle.driver_version}
+    (tmp_path / "tuned.json").write_text(json.dumps(content))
+    with warnings.catch_warnings(action="error"):
+        model = zoo.load(every_kind_of_layer(), "cl", weights="random", dtype=dtype, tuner_file=tmp_path / "tuned.json")
+    (region,) = model.program.executables
+    launches = [f"{x.launch.kernel}: {x.launch.label}" for x in region._schedules[1].commands]
+    assert launches == json.loads((STORED / "launches-0.1.0.json").read_text())[dtype]

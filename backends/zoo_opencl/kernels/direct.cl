@@ -37,7 +37,10 @@ kernel void direct(Source input, Source weights, Source residual, Target y, cons
             }
         }
         weights += KERNEL_HEIGHT * KERNEL_WIDTH * IN_LANES * quads;
-        if (MANY_RUNS) LOOP(r, ROWS) LOOP(c, COLUMNS) totals[r][c] += total_of(layer, sums[r][c]), sums[r][c] = 0;
+        if (MANY_RUNS) LOOP(r, ROWS) LOOP(c, COLUMNS) {
+            totals[r][c] = plus(layer, totals[r][c], total_of(layer, sums[r][c]));
+            sums[r][c] = 0;
+        }
     }
 
     LOOP(r, ROWS) LOOP(c, COLUMNS) {
@@ -45,6 +48,6 @@ kernel void direct(Source input, Source weights, Source residual, Target y, cons
         const int at = (pixel * GROUPS + group) * OUTPUTS + channel, lanes = OUTPUTS - channel;
         const Total total = MANY_RUNS ? totals[r][c] : total_of(layer, sums[r][c]);
         const float4 result = result_of(layer, total, constants, NUMBER(SUM));
-        finish(layer, y, at, lanes, result, read_residual(layer, residual, at, lanes));
+        store_result(layer, y, at, lanes, result, read_residual(layer, residual, at, lanes));
     }
 }

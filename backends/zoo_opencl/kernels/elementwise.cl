@@ -11,12 +11,8 @@ INLINE float4 combine(int function, float4 a, float4 b) {
     case MAX: return larger(a, b);
     case MIN: return smaller(a, b);
     case PRELU: return select(times(a, b), a, a > 0);
-    default: return a;
+    default: return NAN;  // never reached: operators.py declines any other
     }
-}
-
-INLINE float4 load_or_repeat(Tensor t, int at, int lanes, bool repeats) {
-    return repeats ? load(t, at, 1).xxxx : load(t, at, lanes);
 }
 
 kernel void elementwise(Source x, Source other, global const int4 *restrict axes, Source residual, Target y,
@@ -31,5 +27,5 @@ kernel void elementwise(Source x, Source other, global const int4 *restrict axes
     float4 result = load_or_repeat(TENSOR(x, X), at.y, lanes, X_REPEATS);
     if (FUNCTION != NONE)
         result = combine(FUNCTION, result, load_or_repeat(TENSOR(other, OTHER), at.z, lanes, OTHER_REPEATS));
-    finish(layer, y, at.w, lanes, result, read_residual(layer, residual, at.w, lanes));
+    store_result(layer, y, at.w, lanes, result, read_residual(layer, residual, at.w, lanes));
 }

@@ -4,7 +4,7 @@ INLINE float4 activate(int function, float4 x, float a, float b) {
     switch (function) {
     case CLIP: return smaller(larger(x, a), b);
     case LEAKY_RELU: return select(times(x, a), x, x > 0);
-#if CURVES  // these are slow to build, so they are left out where nothing needs them
+#if CURVES  // the smooth functions are slow to build, so they are left out where nothing needs them
     case ABS: return fabs(x);
     case ELU: return select(a * expm1(x), x, x > 0);
     case ERF: return erf(x);
@@ -21,19 +21,19 @@ INLINE float4 activate(int function, float4 x, float a, float b) {
     case SWISH: return x / (1 + exp(-a * x));
     case TANH: return tanh(x);
 #endif
-    default: return x;
+    default: return NAN;  // never reached: operators.py declines any other
     }
 }
 
 #define ACTIVATED(NAME, x) \
     (NAME##_FUNCTION == NONE ? x : activate(NAME##_FUNCTION, rounded(x, NUMBER(NAME)), NAME##_A, NAME##_B))
 
-// Apart from `finish`, so that a kernel can start many of these loads before it waits for the first.
+// Apart from `store_result`, so that a kernel can start many of these loads before it waits for the first.
 INLINE Bits read_residual(Layer layer, Source residual, int at, int lanes) {
     return ADDS ? read_bits(TENSOR(residual, RESIDUAL), at, lanes) : 0;
 }
 
-INLINE void finish(Layer layer, Target y, int at, int lanes, float4 result, Bits residual) {
+INLINE void store_result(Layer layer, Target y, int at, int lanes, float4 result, Bits residual) {
     result = ACTIVATED(BEFORE, result);
     const Number added = NUMBER(RESIDUAL);
     if (ADDS) result = rounded(result, NUMBER(SUMMAND)) + real_of(decode_steps(residual, added), added);

@@ -138,7 +138,7 @@ void gemm(Source input, Source taps, Source weights, Source residual, Target y, 
         LOOP(i, ROWS) {
             const float4 result = result_of(layer, TOTAL(i, j), constants, NUMBER(SUM));
             if (IS_FIRST(i) && exists(layer, p, ROW_OF(i, down), quad))
-                finish(layer, y, output_at(layer, p, ROW_OF(i, down), quad), lanes, result, added[i]);
+                store_result(layer, y, output_at(layer, p, ROW_OF(i, down), quad), lanes, result, added[i]);
         }
     }
 #else
@@ -153,7 +153,7 @@ void gemm(Source input, Source taps, Source weights, Source residual, Target y, 
         Total total = shared[index];
         LOOP(slice, SLICES - 1) total = plus(layer, total, shared[(slice + 1) * PARTIALS + index]);
         const float4 result = result_of(layer, total, constants[turn], NUMBER(SUM));
-        finish(layer, y, output_at(layer, p, row, quad), lanes_at(layer, p, quad), result, added[turn]);
+        store_result(layer, y, output_at(layer, p, row, quad), lanes_at(layer, p, quad), result, added[turn]);
     }
 #endif
 }

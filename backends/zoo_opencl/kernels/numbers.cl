@@ -1,50 +1,6 @@
 // Reads and writes every number type, four neighbouring values (a quad) at a time. Arithmetic is always in float.
-//
-// Names in capitals come from the host (launch.py). Each is a literal or a field of `layer`, so a test of one costs
-// nothing where the host has built it in.
 
-// A quantized edge must round as the reference does, so products are fused into sums only by `multiply_add`.
-#pragma OPENCL FP_CONTRACT OFF
-#pragma clang diagnostic ignored "-Wconstant-logical-operand"
-
-#define INLINE static inline __attribute__((always_inline))
-#define LOOP(i, count) UNROLL for (int i = 0; i < (count); i++)
-
-// What takes one instruction on a recent NVIDIA card, and a few anywhere else.
-#if PTX
-#define INSTRUCTION(name, code) \
-    INLINE float name##_lane(float a, float b) { \
-        float c; \
-        __asm__(code " %0, %1, %2;" : "=f"(c) : "f"(a), "f"(b)); \
-        return c; \
-    } \
-    INLINE float4 name(float4 a, float4 b) { \
-        return (float4)(name##_lane(a.x, b.x), name##_lane(a.y, b.y), name##_lane(a.z, b.z), name##_lane(a.w, b.w)); \
-    }
-INSTRUCTION(times, "mul.rn.f32")
-INSTRUCTION(larger, "max.NaN.f32")
-INSTRUCTION(smaller, "min.NaN.f32")
-
-INLINE float4 multiply_add(float4 a, float4 b, float4 c) { return fma(a, b, c); }
-
-INLINE float4 widen(uint2 halves) {
-    float a, b, c, d;
-    __asm__("{.reg .b16 a, b, c, d; mov.b32 {a, b}, %4; mov.b32 {c, d}, %5;"
-        "cvt.f32.f16 %0, a; cvt.f32.f16 %1, b; cvt.f32.f16 %2, c; cvt.f32.f16 %3, d;}"
-        : "=f"(a), "=f"(b), "=f"(c), "=f"(d) : "r"(halves.x), "r"(halves.y));
-    return (float4)(a, b, c, d);
-}
-
-#define NARROW(name, code) \
-    INLINE uint2 name(float4 v) { \
-        uint low, high; \
-        __asm__(code " %0, %3, %2;" code " %1, %5, %4;" \
-                : "=r"(low), "=r"(high) : "f"(v.x), "f"(v.y), "f"(v.z), "f"(v.w)); \
-        return (uint2)(low, high); \
-    }
-NARROW(to_halves, "cvt.rn.f16x2.f32")
-NARROW(to_bfloats, "cvt.rn.bf16x2.f32")
-#else
+#if !PTX  // ptx.cl has its own of these
 INLINE float4 times(float4 a, float4 b) { return a * b; }
 INLINE float4 larger(float4 a, float4 b) { return select(b, a, (a > b) | (a != a)); }  // fmax would drop a NaN
 INLINE float4 smaller(float4 a, float4 b) { return select(b, a, (a < b) | (a != a)); }
@@ -129,8 +85,11 @@ INLINE float4 quantize(float4 real, Number n) {
     return fmin(fmax(times(real, n.inverse), (float)-n.offset), (float)(255 - n.offset)) + ROUNDER;
 }
 
+// A finite value too large for f16 becomes NaN. An infinity could end as a finite wrong answer, as in 1 / x.
+INLINE float4 overflow_to_nan(float4 v) { return select(v, (float4)NAN, (fabs(v) >= 65520) & (fabs(v) != INFINITY)); }
+
 INLINE Bits encode(float4 real, Number n) {
-    if (n.type == F16) return (Bits)(to_halves(real), 0, 0);
+    if (n.type == F16) return (Bits)(to_halves(overflow_to_nan(real)), 0, 0);
     if (n.type == BF16) return (Bits)(to_bfloats(real), 0, 0);
     if (n.type == F32) return as_uint4(real);
     const uint4 q = as_uint4(quantize(real, n)) + (n.offset - as_uint(ROUNDER));
@@ -160,13 +119,10 @@ INLINE float4 steps_of(Tensor t, Bits bits) {
 INLINE float4 load_steps(Tensor t, int at, int lanes) { return steps_of(t, read_bits(t, at, lanes)); }
 INLINE float4 load(Tensor t, int at, int lanes) { return real_of(load_steps(t, at, lanes), t.number); }
 
-INLINE void store(Tensor t, int at, int lanes, float4 real) {
-    write_bits(t, at, lanes, t.stored == F32 ? as_uint4(rounded(real, t.number)) : encode(real, t.number));
+INLINE float4 load_or_repeat(Tensor t, int at, int lanes, bool repeats) {
+    return repeats ? load(t, at, 1).xxxx : load(t, at, lanes);
 }
 
-// Takes the fastest-changing coordinate off a flat index.
-INLINE int take(uint *index, uint size) {
-    const uint coordinate = *index % size;
-    *index /= size;
-    return coordinate;
+INLINE void store(Tensor t, int at, int lanes, float4 real) {
+    write_bits(t, at, lanes, t.stored == F32 ? as_uint4(rounded(real, t.number)) : encode(real, t.number));
 }

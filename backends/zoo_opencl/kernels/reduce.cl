@@ -9,11 +9,11 @@ void reduce(Source input, Source residual, Target y, const Layer layer) {
     uint index = min(wanted, (uint)RESULTS - 1);
     const int first = 4 * take(&index, (INNER + 3) / 4), lanes = INNER - first, at = index * INNER + first;
 
-    float4 result = identity(FUNCTION);
+    Running running = start_running(FUNCTION);
     for (int i = member; i < LENGTH; i += TEAM)
-        result = merge(FUNCTION, result, load_steps(x, (index * LENGTH + i) * INNER + first, lanes));
-    result = merge_team(FUNCTION, shared, TEAM, teams, result);
+        accumulate(FUNCTION, LENGTH / TEAM, &running, load_steps(x, (index * LENGTH + i) * INNER + first, lanes));
+    float4 result = merge_team(FUNCTION, shared, TEAM, teams, running.value);
     if (FUNCTION == MEAN) result /= (float)LENGTH;
     if (member == 0 && wanted < RESULTS)
-        finish(layer, y, at, lanes, real_of(result, x.number), read_residual(layer, residual, at, lanes));
+        store_result(layer, y, at, lanes, real_of(result, x.number), read_residual(layer, residual, at, lanes));
 }

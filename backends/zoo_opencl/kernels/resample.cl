@@ -10,16 +10,16 @@ kernel void resample(Source input, global const int2 *restrict rows, global cons
     columns += take(&index, OUT_WIDTH) * COLUMN_TAPS;
     rows += take(&index, OUT_HEIGHT) * ROW_TAPS;
 
-    float4 result = 0;
+    Running result = start_running(ADD);
     for (int j = 0; j < COLUMN_TAPS; j++) {
-        float4 column = 0;
+        Running column = start_running(ADD);
         for (int i = 0; i < ROW_TAPS; i++) {
             const int pixel = (index * HEIGHT + rows[i].x) * WIDTH + columns[j].x;
             float4 v = FILL;
             if ((rows[i].x | columns[j].x) >= 0) v = load(TENSOR(input, X), pixel * CHANNELS + channel, lanes);
-            column += times(v, as_float(rows[i].y));
+            accumulate(ADD, ROW_TAPS, &column, times(v, as_float(rows[i].y)));
         }
-        result += times(column, as_float(columns[j].y));
+        accumulate(ADD, COLUMN_TAPS, &result, times(column.value, as_float(columns[j].y)));
     }
-    store(TENSOR(y, Y), at, lanes, result);
+    store(TENSOR(y, Y), at, lanes, result.value);
 }

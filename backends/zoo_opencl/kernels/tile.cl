@@ -61,25 +61,6 @@ INLINE Bits read_unit(Layer layer, Tensor x, int at, int lanes) {
 INLINE uint4 words_of(Tensor t, Bits bits) { return bits; }
 INLINE Total run_total(Layer layer, float4 sums) { return as_uint4(sums); }
 
-// 32 neighbouring items multiply 16 rows by 8 columns, 8 words deep. Each gets two columns of two rows.
-#define MMA(code, constraint, type, lane0, lane1, b) { \
-    type c0 = as_##type(upper->lane0), c1 = as_##type(upper->lane1); \
-    type c2 = as_##type(lower->lane0), c3 = as_##type(lower->lane1); \
-    __asm__ volatile("mma.sync.aligned." code " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
-        : constraint(c0), constraint(c1), constraint(c2), constraint(c3) \
-        : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y)); \
-    upper->lane0 = as_float(c0), upper->lane1 = as_float(c1); \
-    lower->lane0 = as_float(c2), lower->lane1 = as_float(c3); \
-}
-#define MMA_QUAD(code, constraint, type) \
-    { MMA(code, constraint, type, x, z, b.xz) MMA(code, constraint, type, y, w, b.yw) }
-
-INLINE void multiply_fragments(Layer layer, uint4 a, uint4 b, float4 *upper, float4 *lower) {
-    if (SUM_TYPE == F16) MMA_QUAD("m16n8k16.row.col.f32.f16.f16.f32", "+f", float)
-    if (SUM_TYPE == BF16) MMA_QUAD("m16n8k16.row.col.f32.bf16.bf16.f32", "+f", float)
-    if (SUM_TYPE == U8) MMA_QUAD("m16n8k32.row.col.s32.u8.s8.s32", "+r", int)
-}
-
 INLINE void multiply(Layer layer, local const uint4 *left, local const uint4 *right, int down, int across,
                      float4 sums[ROWS][QUADS]) {
     local const uint *a = (local const uint *)left + across % 4;

@@ -1,7 +1,7 @@
 // Transforms each 6x6 patch of the input.
 
 // Six values, `gap` apart, in place.
-INLINE void spread(float4 *d, int gap) {
+INLINE void transform_input(float4 *d, int gap) {
     const float4 d0 = d[0], d1 = d[gap], d2 = d[2 * gap], d3 = d[3 * gap], d4 = d[4 * gap], d5 = d[5 * gap];
     const float4 near_even = multiply_add(-2, d2, d4), near_odd = multiply_add(-2, d1, d3);
     const float4 far_even = multiply_add(-0.5f, d2, d4), far_odd = multiply_add(-0.5f, d1, d3);
@@ -25,7 +25,7 @@ kernel void winograd_input(Source input, Target y, const Layer layer) {
         if ((row < HEIGHT) & (column < WIDTH)) bits = read_bits(x, at, CHANNELS - p.channel);
         d[i] = steps_of(x, bits);
     }
-    LOOP(i, 6) spread(d + i, 6);
-    LOOP(i, 6) spread(d + 6 * i, 1);
+    LOOP(i, 6) transform_input(d + i, 6);
+    LOOP(i, 6) transform_input(d + 6 * i, 1);
     LOOP(i, 36) store(TENSOR(y, Y), (p.patch * 36 + i) * CHANNELS + p.channel, CHANNELS - p.channel, d[i]);
 }

@@ -8,7 +8,7 @@ import numpy as np
 from zoo.backend import Group
 from zoo.graph import DType, Quantization, Tensor, TensorType, decode, encode, ops
 from zoo_opencl.device import Device
-from zoo_opencl.launch import Memory, Place, Stage, Values
+from zoo_opencl.launch import Launcher, Memory, Place, Values
 
 FLOATS = TensorType(())
 
@@ -31,15 +31,15 @@ class Operand:
 
 @dataclass(frozen=True)
 class Method:
-    """One way to do a task. Its arithmetic is the same at every batch size."""
+    """One way to do a layer. Its arithmetic is the same at every batch size."""
 
     name: str
-    stages: Callable[[], Sequence[Stage]]  # packs and uploads the constants
+    launchers: Callable[[], Sequence[Launcher]]  # packs and uploads the constants
     detail: str = ""
 
 
 @dataclass(frozen=True)
-class Task:
+class FusedLayer:
     device: Device
     group: Group
     operands: Mapping[Tensor, Operand]  # of the group's batched inputs
@@ -61,11 +61,11 @@ class Task:
 
     @property
     def results(self) -> dict[str, Place]:
-        """The last two buffers of a kernel that ends in finish()."""
+        """The last two buffers of a kernel that ends in store_result()."""
         return {"residual": self._residual.place, "y": self.y.place}
 
     def epilogue(self, aligned: bool) -> Values:
-        """What finish() needs. A lone activation is a copy that finishes with it."""
+        """What store_result() needs. A lone activation is a copy with that as its epilogue."""
         group = self.group
         before = group.head if isinstance(group.head.op, ops.Unary) else group.before
         functions = {node.op.function for node in (before, group.after) if node and isinstance(node.op, ops.Unary)}
@@ -92,7 +92,7 @@ def number(name: str, type: TensorType) -> Values:
     return Values(traits={f"{name}_type": type.dtype}, passed=passed)
 
 
-def single(value: float) -> float:
+def to_float32(value: float) -> float:
     """The nearest float32, which is infinity for a value too large."""
     with np.errstate(over="ignore"):
         return np.float32(value).item()
@@ -100,7 +100,7 @@ def single(value: float) -> float:
 
 def activation(name: str, node: Tensor | None) -> Values:
     op = node.op if node and isinstance(node.op, ops.Unary) and not _clips_nothing(node, node.op) else None
-    passed = {f"{name}_a": single(op.a if op else 0), f"{name}_b": single(op.b if op else 0)}
+    passed = {f"{name}_a": to_float32(op.a if op else 0), f"{name}_b": to_float32(op.b if op else 0)}
     function = Values(traits={f"{name}_function": op.function if op else "none"}, passed=passed)
     return function | number(name, node.inputs[0].type if node else FLOATS)
 

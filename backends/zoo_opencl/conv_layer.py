@@ -7,14 +7,15 @@ import numpy as np
 
 from zoo.backend import round_up
 from zoo.graph import DType, Tensor, TensorType, decode, fixed_point, ops
+from zoo_opencl.fused_layer import number
 from zoo_opencl.launch import Values
-from zoo_opencl.task import number
 
 EXACT_TERMS = 256  # how many products of two bytes a float32 can sum without rounding
+LONG_SUM = 8192  # terms. One running float32 sum of more would drift, so it is taken in runs.
 
 
 @dataclass(frozen=True)
-class Filter:
+class ConvLayer:
     op: ops.Filter
     x: TensorType  # a feature map, as is y
     y: TensorType
@@ -24,12 +25,14 @@ class Filter:
     fixed_point: tuple[np.ndarray, np.ndarray] | None = None
 
     @classmethod
-    def of(cls, node: Tensor) -> "Filter":
+    def of(cls, node: Tensor) -> "ConvLayer":
         x, weights, bias = node.inputs
-        op = node.op if isinstance(node.op, ops.Filter) else ops.Conv()
+        op = ops.Conv() if isinstance(node.op, ops.MatMul) else node.op
+        assert isinstance(op, ops.Filter)
         shape = (*weights.shape, 1, 1)[:4]
 
         def as_map(type: TensorType) -> TensorType:
+            """A matrix product is a 1x1 convolution over one row of pixels."""
             row = (1, 1, type.size // type.shape[-1], type.shape[-1])
             return TensorType(type.shape if op is node.op else row, type.dtype, type.quantization)
 
