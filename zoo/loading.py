@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from numbers import Integral
@@ -12,6 +12,7 @@ from typing import Any
 from zoo.backend.interface import Settings
 from zoo.catalogue import plugins
 from zoo.catalogue.network import Network
+from zoo.catalogue.origin import Origin, contents
 from zoo.compiler.program import Program
 from zoo.compiler.simplify import simplify
 from zoo.errors import Error, Notice
@@ -27,7 +28,7 @@ from zoo.resolving import Labels, Source, Weights, model_path, resolve, weights_
 from zoo.signature import Layout
 from zoo.sizing import Sized, Sizes
 from zoo.vision.recipe import Recipe
-from zoo.weights.binding import constants_for, substitute
+from zoo.weights.binding import constants_for, find_weights, substitute
 
 
 def load(
@@ -65,7 +66,8 @@ def load(
     _check_ends(network.graph)
     _check_number_type(dtype, calibration, network, weights)
     settings = Settings(int(threads or usable_cores()), fast_math, backend_options)
-    constants = constants_for(network.graph, network.weights)
+    found = find_weights(network.graph, network.weights)
+    constants = constants_for(network.graph, lambda _: found)
     graph = _simplified(network, constants)
     if calibration is not None:  # from here on it is ranges, so that loading again needs no photos
         signature = network.signature(layout)
@@ -96,12 +98,27 @@ def load(
         calibration=calibration,
         **options,
     )
-    return Model(network, first, Sizes(network, first, compile) if network.resized else None, reload)
+    assert network.origin
+    choices = {**network.origin.choices, "dtype": number_type(dtype), "calibration": calibration}
+    origin = replace(network.origin, choices=choices, weights=contents(found))
+    sizes = Sizes(network, first, compile) if network.resized else None
+    return Model(replace(network, origin=origin), first, sizes, partial(_load_again, reload, origin))
 
 
 def prepare(network: Network) -> Graph:
     """The network's graph, with its weights as lazy constants and simplified. Fetches the weights if need be."""
     return _simplified(network, constants_for(network.graph, network.weights))
+
+
+def _load_again(load_as_before: Callable[..., Model], origin: Origin, /, **changes: Any) -> Model:
+    model = load_as_before(**changes)
+    if "weights" not in changes and not origin.same_contents(model.origin):
+        model.close()
+        raise Error(
+            "This model's file or weights have changed since it was first loaded, so a copy would be another model. "
+            "Put them back, or start again from zoo.load."
+        )
+    return model
 
 
 def _simplified(network: Network, constants: Mapping[str, Tensor]) -> Graph:

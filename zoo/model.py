@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self, cast
 import numpy as np
 
 from zoo.catalogue.network import Network
+from zoo.catalogue.origin import Origin
 from zoo.compiler.plan import Plan
 from zoo.compiler.program import Program
 from zoo.errors import Error
@@ -32,6 +33,7 @@ class _Loaded(NamedTuple):
     program: Program
     sizes: Sizes | None
     reload: Callable[[], Model]
+    origin: Origin
 
 
 class Model:
@@ -41,7 +43,7 @@ class Model:
         self.recipe = _without_second_softmax(network.recipe, network.graph)
         self.signature = first.signature
         self.layout = self.signature.layout
-        self._loaded: _Loaded | None = _Loaded(first.program, sizes, reload)
+        self._loaded: _Loaded | None = _Loaded(first.program, sizes, reload, network.origin or Origin(network.graph))
         self._takes_any_size = sizes is not None
         self._has_dummy = any(node.hints.dummy for node in network.graph.nodes)
         self._preprocessor: Preprocessor | None = None
@@ -65,8 +67,16 @@ class Model:
 
     @property
     def reload(self) -> Callable[..., Model]:
-        """Loads this model afresh. Keyword arguments, such as `threads`, replace those that `zoo.load` was given."""
+        """Loads this model afresh. Keyword arguments, such as `threads`, replace those that `zoo.load` was given.
+
+        It is an error if the model's files or arrays have changed since.
+        """
         return self._require_open().reload
+
+    @property
+    def origin(self) -> Origin:
+        """The model as it was given, by which a job knows its own output file."""
+        return self._require_open().origin
 
     def __call__(self, *arrays: Any) -> Any:
         """Takes one array for each input, of any batch size. Gives a new array, or a tuple for several outputs."""

@@ -1,10 +1,11 @@
-"""Works out what the arguments of `zoo.load` refer to. Nothing here downloads weights, or reads their values."""
+"""Works out what the arguments of `zoo.load` refer to. Nothing here downloads weights, or decodes them."""
 
 import inspect
 import os
 from collections.abc import Callable, Iterable, Mapping, Set
+from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +15,12 @@ from zoo.catalogue import plugins, store
 from zoo.catalogue.errata import checkpoint_with_erratum, corrected
 from zoo.catalogue.features import with_features
 from zoo.catalogue.network import Importer, ModelSpec, Network, Published
+from zoo.catalogue.origin import Origin, not_defaults, recipe_choices
 from zoo.catalogue.variants import at_any_size, cut, output_names
 from zoo.errors import Error
 from zoo.graph import Graph
 from zoo.host.files import file_hash, reading
+from zoo.host.pinning import PinnedFile
 from zoo.models.timm import sources
 from zoo.quantization.folder import read_int8, read_quantized, stored_calibration
 from zoo.quantization.record import read_shipped
@@ -25,7 +28,7 @@ from zoo.vision.labels import read_labels
 from zoo.vision.recipe import Recipe
 from zoo.weights.binding import read_mapping
 from zoo.weights.checkpoints import read_safetensors
-from zoo.weights.folder import read_folder
+from zoo.weights.folder import MANIFEST, read_folder
 from zoo.weights.seeded import random_weights
 from zoo.weights.stored import Misfit, Reader, count_values
 
@@ -77,17 +80,22 @@ def resolve(
     build: Callable[..., Network] | None = None  # for another size
     published: Published | None = None
     if isinstance(model, Graph):
-        network = _with_weights(Network(model), weights)
+        network, origin = _with_weights(Network(model), weights), Origin(model)
     elif spec := find_spec(model):
         own, options = _split_options(spec.build, options)
         network, own = _from_catalogue(spec, weights, own)
+        origin = Origin(spec.config_digest or spec.name, not_defaults(spec.build, own))
         build = partial(spec.network, **own) if _takes(spec.build, "size") else None
         published = spec.published if weights is None else None
     elif path := model_path(model):
         read = _importer(path).read
         own, options = _split_options(read, options)
         network = _with_weights(read(path, **own), weights, path)
-        build = partial(read, path, **own) if _takes(read, "size") else None
+        files = network.pinned or tuple(map(PinnedFile, [path, *network.data_files]))
+        origin = Origin(tuple(file.digest for file in files), not_defaults(read, own))
+        build = partial(_read_again, read, files[0], **own) if _takes(read, "size") else None
+    if network.ranges and (folder := weights_path(weights)):
+        origin = replace(origin, ranges=PinnedFile(folder / MANIFEST).digest)
     if checkpoint := (network.weights_file if weights is None else weights_path(weights)):
         published = checkpoint_with_erratum(checkpoint)
     if any_size and not network.resized:
@@ -99,7 +107,11 @@ def resolve(
         network = cut(network, names)
     if is_cut and network.recipe:
         network = replace(network, recipe=replace(network.recipe, output="features", labels=None))
-    return with_features(replace(network, recipe=_final_recipe(recipe or network.recipe, labels)), features), options
+    own_recipe = with_features(network, features).recipe
+    network = with_features(replace(network, recipe=_final_recipe(recipe or network.recipe, labels)), features)
+    choices = {"outputs": names, "any_size": any_size or None, "features": features or None, **origin.choices}
+    choices |= recipe_choices(own_recipe, network.recipe)
+    return replace(network, origin=replace(origin, choices=choices)), options
 
 
 def model_path(model: Source) -> Path | None:
@@ -150,6 +162,12 @@ def _takes(function: Callable[..., Any], option: str) -> bool:
     return option in inspect.signature(function).parameters
 
 
+def _read_again(read: Callable[..., Network], file: PinnedFile, /, **options: Any) -> Network:
+    network = read(file.path, **options)
+    file.read()  # fails if it has changed
+    return network
+
+
 def _split_options(function: Callable[..., Any], options: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     names = inspect.signature(function).parameters
     own = {key: value for key, value in options.items() if key in names}
@@ -167,6 +185,8 @@ def _from_catalogue(spec: ModelSpec, weights: Weights, options: dict[str, Any]) 
     if spec.data_folder and (path := weights_path(weights)):
         weights = data_path(path, spec.data_folder(**options))
     network = _with_weights(network, weights)
+    if spec.data_folder and isinstance(weights, Path) and weights.is_dir() and not network.ranges:
+        network = replace(network, weights=cache(partial(read_folder, weights, allow_others=True)))
     if not _takes(spec.build, "classes"):
         return network, options
     if _lacks_classifier(spec, network, options, weights):
@@ -192,7 +212,8 @@ def _with_weights(network: Network, weights: Weights, file: Path | None = None) 
         if reader is not random_weights and weights:
             raise Error("This model has no parameters, or holds their values itself. Leave out weights=.")
         return network
-    return replace(network, weights=reader, recipe=network.recipe and replace(network.recipe, labels=None))
+    # Cached, so that the files are pinned and hashed only once.
+    return replace(network, weights=cache(reader), recipe=network.recipe and replace(network.recipe, labels=None))
 
 
 def _with_quantized(network: Network, folder: Path, record: Mapping[str, Any], file: Path | None) -> Network:
@@ -201,7 +222,7 @@ def _with_quantized(network: Network, folder: Path, record: Mapping[str, Any], f
         raise Error(f"{str(folder)!r} was calibrated for another file than {str(file)!r}. Run `zoo quantize` again.")
     recipe = network.recipe and replace(network.recipe, labels=record["labels"] and tuple(record["labels"]))
     ranges = partial(stored_calibration, folder, record, network.graph)
-    return replace(network, weights=partial(read_quantized, folder, record), recipe=recipe, ranges=ranges)
+    return replace(network, weights=cache(partial(read_quantized, folder, record)), recipe=recipe, ranges=ranges)
 
 
 def _reader(network: Network, weights: Weights) -> Reader:
@@ -227,6 +248,9 @@ def _lacks_classifier(spec: ModelSpec, network: Network, options: dict[str, Any]
     """Whether a checkpoint holds exactly the model's other layers, as one saved with num_classes=0 does."""
     path = weights_path(weights)
     if "classes" in options or not (path and path.is_file() and callable(network.weights)):
+        return False
+    with suppress(Error):
+        network.weights(network.graph)
         return False
     try:
         network.weights(spec.network(**options, classes=0).graph)

@@ -1,15 +1,17 @@
 import errno
 import json
 import os
+import shutil
 import sys
 from dataclasses import replace
 
 import numpy as np
 import pytest
 from filelock import FileLock
+from PIL import Image
 
 import zoo
-from tests.tiny import RECIPE, answering, classifier, classifier_graph, write_photos
+from tests.tiny import RECIPE, answering, classifier, classifier_graph, pixels, write_photos
 from zoo.jobs import Summary, run_folder
 
 
@@ -145,3 +147,49 @@ def test_ray_is_only_ever_joined(model, folder, output, monkeypatch, address, me
     monkeypatch.setitem(sys.modules, "ray.data", None)
     with pytest.raises(zoo.Error, match=message):
         run_folder(model, folder, output, ray=address)
+
+
+def test_a_changed_photo_is_done_again_and_one_that_has_gone_is_kept(model, folder, output):
+    (folder / "0003.jpg").write_bytes(b"broken")
+    run_folder(model, folder, output)
+    before = rows(output)
+    (folder / "0000.jpg").replace(folder / "0001.jpg")
+    shutil.copy(folder / "0002.jpg", folder / "0003.jpg")
+    os.utime(folder / "0004.jpg", (1, 1))
+    (folder / "0000.jpg").symlink_to("unmounted")
+    assert run_folder(model, folder, output) == Summary(photos=5, errors=0, resumed=3)
+    *kept, replaced, mended = rows(output)
+    assert kept == before[::2]
+    assert (replaced["photo"], replaced["result"]) == ("0001.jpg", before[0]["result"])
+    assert (mended["photo"], mended["result"]) == ("0003.jpg", before[2]["result"])
+    assert run_folder(model, folder, output).resumed == 5
+
+
+def test_a_change_that_keeps_the_size_and_the_time_is_noticed(model, folder, output):
+    Image.fromarray(pixels(0)).save(photo := folder / "same.bmp")
+    before = photo.stat()
+    run_folder(model, folder, output)
+    while photo.stat().st_ctime_ns == before.st_ctime_ns:  # the clock that files go by is coarse
+        Image.fromarray(pixels(1)).save(photo)
+        os.utime(photo, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert run_folder(model, folder, output) == Summary(photos=6, errors=0, resumed=5)
+    assert rows(output)[-1]["result"] == model.predict(photo).to_json()
+
+
+def test_no_row_is_lost_if_the_disk_fills_while_one_is_replaced(model, folder, output, monkeypatch):
+    def fail(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    run_folder(model, folder, output)
+    before = output.read_bytes()
+    (folder / "0000.jpg").replace(folder / "0001.jpg")
+    monkeypatch.setattr(os, "fsync", fail)
+    with pytest.raises(zoo.Error, match="No space"):
+        run_folder(model, folder, output)
+    assert output.read_bytes() == before
+
+
+def test_a_later_format_is_left_alone(model, folder, tmp_path):
+    (tmp_path / "file").write_text('{"job": "3-0", "photo": "0000.jpg"}\n')
+    with pytest.raises(zoo.Error, match="Upgrade zoo"):
+        run_folder(model, folder, tmp_path / "file")

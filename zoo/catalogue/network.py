@@ -7,7 +7,9 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
+from zoo.catalogue.origin import Origin
 from zoo.graph import Graph, Shape
+from zoo.host.pinning import PinnedFile
 from zoo.quantization.ranges import Calibration
 from zoo.signature import Layout, Signature
 from zoo.vision.recipe import Recipe
@@ -28,6 +30,8 @@ class Network:
     corrected_for: str | None = None  # the SHA-256 of a checkpoint whose erratum `graph` follows
     ranges: Callable[[], Calibration] | None = None  # reads those of `weights`, for int8
     data_files: tuple[Path, ...] = ()  # those beside a model file that hold its constants
+    pinned: tuple[PinnedFile, ...] = ()  # the model file and then `data_files`, from an importer that pins them
+    origin: Origin | None = None  # set by `resolve`
     metadata: Mapping[str, str] = field(default_factory=dict)  # what a file says about itself
     # For a network that takes any size: the axes of each input that may differ from call to call, and a function that
     # builds the network for other input shapes, quickly, or raises `Error`. `graph` is then for one typical size. Axes
@@ -59,6 +63,7 @@ class Published:
     licence: str
     digest: str | None = None  # of the tensors, by `zoo.catalogue.store.digest`, so that a mirror cannot swap them
     erratum: Callable[[Graph], Graph] | None = None  # gives the graph that it was trained with, if that is another
+    other_urls: tuple[str, ...] = ()  # of the same file, tried in order if `url` fails
 
 
 @dataclass(frozen=True)
@@ -74,6 +79,7 @@ class ModelSpec:
     aliases: tuple[str, ...] = ()
     summary: str = ""
     ranges: Path | None = None  # a JSON file of the published weights' ranges, for int8
+    config_digest: bytes | None = None  # of a file that describes the model, where its name does not settle that
 
     def network(self, **options: Any) -> Network:
         """The model as built, without its published weights."""

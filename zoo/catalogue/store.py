@@ -128,7 +128,7 @@ def _from_publisher(spec: ModelSpec, graph: Graph, work: Path) -> Path:
         "another way, and give its path as weights=, which on the command line is --weights."
     )
     with downloader(spec.name, published.size, remedy) as download:
-        download.file_from_any([published.url], checkpoint, published.sha256, published.size)
+        download.file_from_any([published.url, *published.other_urls], checkpoint, published.sha256, published.size)
     weights = (spec.checkpoint or read_safetensors)(checkpoint, graph)
     shutil.rmtree(staged, ignore_errors=True)
     write_folder(staged, _arrays(graph, weights), **_about(spec))

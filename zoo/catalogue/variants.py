@@ -8,7 +8,7 @@ from functools import partial
 from zoo.catalogue.network import Network
 from zoo.errors import Error
 from zoo.graph import Graph, Shape, Tensor
-from zoo.weights.binding import read_mapping
+from zoo.weights.binding import find_weights
 from zoo.weights.stored import Stored
 
 
@@ -51,9 +51,7 @@ def at_any_size(network: Network, build: Callable[..., Network]) -> Network:
 
 
 def _read_whole(network: Network, _part: Graph) -> Mapping[str, Stored]:
-    weights = network.weights
-    assert weights is not None
-    return read_mapping(weights, network.graph) if isinstance(weights, Mapping) else weights(network.graph)
+    return find_weights(network.graph, network.weights)
 
 
 def _named(graph: Graph, name: str) -> Tensor:

@@ -1,4 +1,4 @@
-"""Short identities for contents. They key caches, and may change from one release to the next."""
+"""Short identities for contents. Users' job files depend on those of arrays, bytes and text, which must not change."""
 
 import numpy as np
 import xxhash

@@ -15,7 +15,8 @@ import numpy as np
 from filelock import FileLock
 
 from zoo.errors import Error
-from zoo.jobs.outcomes import Outcome, outcome
+from zoo.jobs.outcomes import Done, outcome
+from zoo.jobs.stamps import stamp
 from zoo.loading import load
 from zoo.model import Model
 from zoo.resolving import Source
@@ -68,13 +69,14 @@ class _FolderPredictor(RayPredictor):
     """Paths travel as bytes, since a file's name need not be the UTF-8 that Arrow wants of a string."""
 
     def __call__(self, batch: Batch) -> Batch:
-        columns = super().__call__({"path": np.array([os.fsdecode(path) for path in batch["path"]], object)})
-        return {**columns, "path": batch["path"]}
+        paths = [os.fsdecode(path) for path in batch["path"]]
+        stamps = np.array([stamp(path).hex() for path in paths], object)
+        return {**super().__call__({"path": np.array(paths, object)}), "path": batch["path"], "stamp": stamps}
 
 
 def predict_on_ray(
     model: Model, paths: Iterable[str], count: int, address: str, cpus: int, options: Mapping[str, Any]
-) -> Generator[tuple[str, Outcome], None, None]:
+) -> Generator[Done, None, None]:
     """Each of the `count` paths once, in the order in which they finish."""
     with _connected(address) as ray:
         actors = sum(int(node["Resources"].get("CPU", 0)) // max(1, cpus) for node in ray.nodes() if node["Alive"])
@@ -93,8 +95,10 @@ def predict_on_ray(
         )
         try:
             for batch in results.iter_batches(batch_size=None):
-                for path, result, error in zip(batch["path"], batch["result"], batch["error"], strict=True):
-                    yield os.fsdecode(path), {"error": error} if error else {"result": json.loads(result)}
+                columns = (batch[name] for name in ("path", "stamp", "result", "error"))
+                for path, its_stamp, result, error in zip(*columns, strict=True):
+                    fields = {"error": error} if error else {"result": json.loads(result)}
+                    yield Done(os.fsdecode(path), bytes.fromhex(its_stamp), fields)
         except ray.exceptions.RayError as error:
             raise Error(f"The job failed on Ray. Put the cause right, and it carries on:\n{error}") from error
 

@@ -10,6 +10,7 @@ from zoo.catalogue.pytorch import pytorch_reader
 from zoo.errors import Error
 from zoo.graph import Graph
 from zoo.host import environment
+from zoo.host.pinning import PinnedFile
 from zoo.host.text import printable
 from zoo.models.blocks import Size
 from zoo.models.timm.config import Config, read_config
@@ -38,7 +39,8 @@ def from_folder(folder: Path) -> ModelSpec:
         return dict(pytorch_reader()(folder / WEIGHTS, graph))
 
     config = read_config(folder / CONFIG)
-    return from_config(str(folder), config, read, summary=config.architecture)
+    digest = PinnedFile(folder / CONFIG).digest
+    return from_config(str(folder), config, read, summary=config.architecture, config_digest=digest)
 
 
 def from_hub(name: str) -> ModelSpec:
@@ -51,7 +53,8 @@ def from_hub(name: str) -> ModelSpec:
         return dict(pytorch_reader()(_hub_file(name, repository, commit, WEIGHTS), graph))
 
     config = read_config(path, f"The {CONFIG} of {name!r}")
-    return from_config(name, config, read, summary=f"{config.architecture}, at commit {commit}")
+    summary = f"{config.architecture}, at commit {commit}"
+    return from_config(name, config, read, summary=summary, config_digest=PinnedFile(path).digest)
 
 
 def from_architecture(name: str) -> ModelSpec | None:
