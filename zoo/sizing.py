@@ -35,10 +35,9 @@ class Sizes:
         if shapes == self._first_shapes:
             return self._first
         if shapes not in self._recent:
-            network = self._network(shapes)
-            if len(self._recent) == SIZES_KEPT:
+            self._recent[shapes] = self._compile(self._network(shapes))
+            if len(self._recent) > SIZES_KEPT:
                 self._recent.popitem(last=False)[1].program.close()
-            self._recent[shapes] = self._compile(network)
         self._recent.move_to_end(shapes)
         return self._recent[shapes]
 

@@ -22,7 +22,6 @@ def test_an_entry_comes_back_mapped_and_read_only():
     header, data = cache.find(b"key")
     assert (header, data.flags.writeable, data.ctypes.data % 4096) == (b"header", False, 0)
     np.testing.assert_array_equal(data.view(np.float32), VALUES)
-    assert VALUES.nbytes < cache.size() < VALUES.nbytes + 100
 
 
 @pytest.mark.parametrize(
@@ -83,7 +82,7 @@ def test_what_a_killed_writer_left_is_cleared():
 
 def test_a_cache_that_cannot_be_written_is_harmless(tmp_path):
     (tmp_path / "home").write_text("a file")
-    assert (cache.store(b"key", b"", [VALUES]), cache.size()) == (None, 0)
+    assert cache.store(b"key", b"", [VALUES]) is None
 
 
 def test_the_limit_can_turn_it_off(monkeypatch):

@@ -51,6 +51,7 @@ class Importer:
 
     suffix: str
     read: Callable[..., Network]
+    cacheable: bool = False  # the network depends on nothing but the options and the files in its `pinned`
 
 
 @dataclass(frozen=True)

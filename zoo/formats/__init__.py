@@ -22,4 +22,4 @@ def _read_onnx(path: Path, shapes: Mapping[str, Sequence[int]] | None = None) ->
 
 @hookimpl
 def zoo_importers() -> list[Importer]:
-    return [Importer(".cfg", _read_darknet), Importer(".onnx", _read_onnx)]
+    return [Importer(".cfg", _read_darknet), Importer(".onnx", _read_onnx, cacheable=True)]

@@ -12,6 +12,7 @@ from typing import Any, Literal, get_args
 import numpy as np
 
 from zoo.errors import Error
+from zoo.graph.digests import digest_of
 from zoo.graph.types import Shape
 
 Pair = tuple[int, int]  # rows, columns
@@ -87,6 +88,9 @@ class Constant(Op):
 
     read: Callable[[], np.ndarray] = field(repr=False)
     digest: Callable[[], bytes] | None = field(default=None, repr=False)  # see `lazy_constant`
+
+    def digest_of_values(self) -> bytes:
+        return self.digest() if self.digest else digest_of(self.read())
 
     def __reduce__(self) -> tuple[type, tuple[Callable[[], np.ndarray]]]:
         return Constant, (self.read().view,)  # the values travel, since `read` is often a closure

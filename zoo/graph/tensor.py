@@ -84,7 +84,7 @@ class Tensor:
     def digest(self) -> bytes:
         """Constants with equal digests have equal types and values."""
         assert isinstance(self.op, ops.Constant), f"{self} is no constant"
-        return digest_of(self.type, self.op.digest() if self.op.digest else self.op.read())
+        return digest_of(self.type, self.op.digest_of_values())
 
     def __repr__(self) -> str:
         return f"<{self.op.kind} {self.name!r} {self.type}>"

@@ -77,11 +77,6 @@ def store(key: bytes, header: bytes, parts: Iterable[np.ndarray] = ()) -> Entry 
     return find(key)
 
 
-def size() -> int:
-    """In bytes."""
-    return sum(status.st_size for path, status in _contents() if not path.name.startswith("."))
-
-
 @cache
 def code_digest(package: ModuleType) -> bytes:
     """Of a package's Python sources, since an edit or an upgrade can change what it would compute."""

@@ -11,10 +11,10 @@ from pathlib import Path
 from zoo.backend.interface import Settings
 from zoo.catalogue import plugins
 from zoo.errors import Error
-from zoo.host import environment
+from zoo.host import cache, environment
 from zoo.host.cores import usable_cores
 
-EXTRAS = {"coco": "pycocotools", "draw": "graphviz", "onnx": "onnx", "ray": "ray"}
+EXTRAS = {"coco": "pycocotools", "draw": "graphviz", "ray": "ray"}
 
 
 @dataclass(frozen=True)
@@ -68,15 +68,20 @@ def _extra(name: str, module: str) -> Finding:
 
 def _caches() -> list[Finding]:
     home = environment.home()
-    folders = sorted(path for path in home.glob("*") if path.is_dir())
-    network = (
-        "forbidden by ZOO_OFFLINE" if environment.offline() else "by way of ZOO_MIRROR" if environment.mirror() else ""
-    )
+    folders = sorted(path for path in home.glob("*") if path.is_dir() and path != cache.folder())
+    packed = f"{_megabytes(cache.folder()):,.1f} MB of at most {environment.cache_limit() // 10**6:,} (ZOO_CACHE_MB)"
     return [
         Finding("ZOO_HOME", True, [str(home)]),
         *(Finding(folder.name, True, [f"{_megabytes(folder):,.1f} MB"]) for folder in folders),
-        Finding("downloads", not environment.offline(), [network or "from the publishers"]),
+        Finding("packed weights", environment.cache_limit() > 0, [packed]),
+        Finding("downloads", not environment.offline(), [_downloads()]),
     ]
+
+
+def _downloads() -> str:
+    if environment.offline():
+        return "forbidden by ZOO_OFFLINE"
+    return "by way of ZOO_MIRROR" if environment.mirror() else "from the publishers"
 
 
 def _megabytes(folder: Path) -> float:

@@ -1,0 +1,117 @@
+"""Keeps what an importer made of a file, so that a warm start neither imports the parser nor runs it.
+
+An entry holds the network without its large constants. A backend that has those packed knows them by their digests. If
+anything does read one, or asks for another size, the file is parsed after all.
+"""
+
+import io
+import pickle
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from zoo.catalogue.network import Importer, Network
+from zoo.errors import Error
+from zoo.graph import Shape, digest_of, ops
+from zoo.graph.hints import current_hints
+from zoo.host import cache
+from zoo.host.pinning import PinnedFile
+
+_SMALLEST_FILE = 2**14  # bytes; anything less is no real network
+_LARGEST_KEPT = 64  # values of a constant that stays in the entry, since passes look into small ones
+
+
+def read_file(importer: Importer, path: Path, options: Mapping[str, Any]) -> Network:
+    if not importer.cacheable:
+        return importer.read(path, **options)
+    file = PinnedFile(path)
+    if (entry := cache.find(_key(importer, file, options))) and (network := _restore(entry, importer, file, options)):
+        return network
+    network = importer.read(path, **options)
+    if _is_worth_keeping(network):
+        cache.store(_key(importer, network.pinned[0], options), _flattened(network))
+    return network
+
+
+def _key(importer: Importer, file: PinnedFile, options: Mapping[str, Any]) -> bytes:
+    packages = (sys.modules[name.partition(".")[0]] for name in (__name__, importer.read.__module__))
+    code = [*map(cache.code_digest, packages), importer.suffix]
+    return digest_of("network", code, file.path, file.digest, sorted(options.items()), current_hints())
+
+
+def _is_worth_keeping(network: Network) -> bool:
+    """Host nodes are functions, which only the parser can make."""
+    plain = network.weights is None and not any(isinstance(node.op, ops.Host) for node in network.graph.nodes)
+    return plain and sum(file.size for file in network.pinned) >= _SMALLEST_FILE
+
+
+def _flattened(network: Network) -> bytes:
+    stream = io.BytesIO()
+    pickle.dump([(file.path, file.digest) for file in network.pinned[1:]], stream)
+    _Pickler(stream, network).dump(replace(network, pinned=(), resized=None))
+    return stream.getvalue()
+
+
+def _restore(entry: cache.Entry, importer: Importer, file: PinnedFile, options: Mapping[str, Any]) -> Network | None:
+    stream, pinned = io.BytesIO(entry.header), [file]
+    for path, digest in pickle.load(stream):
+        if not path.is_file() or path.is_symlink() or (data_file := PinnedFile(path)).digest != digest:
+            return None
+        pinned.append(data_file)
+    original = _Original(importer, pinned, options)
+    network = _Unpickler(stream, original).load()
+    return replace(network, pinned=tuple(pinned), resized=original.resized if network.open_axes else None)
+
+
+class _Original:
+    """The importer's own network, parsed when it is first needed."""
+
+    def __init__(self, importer: Importer, pinned: Sequence[PinnedFile], options: Mapping[str, Any]) -> None:
+        self._parse = partial(importer.read, pinned[0].path, **options)
+        self._pinned = pinned
+
+    def read(self, digest: bytes) -> np.ndarray:
+        return self._constants[digest].read()
+
+    def resized(self, shapes: Sequence[Shape]) -> Network:
+        assert self._network.resized
+        return self._network.resized(shapes)
+
+    @cached_property
+    def _network(self) -> Network:
+        network = self._parse()
+        if [file.digest for file in network.pinned] != [file.digest for file in self._pinned]:
+            raise Error(f"{str(self._pinned[0].path)!r} has changed since it was opened. Load the model again.")
+        return network
+
+    @cached_property
+    def _constants(self) -> dict[bytes, ops.Constant]:
+        return {x.digest: x.op for x in self._network.graph.tensors if isinstance(x.op, ops.Constant)}
+
+
+class _Pickler(pickle.Pickler):
+    def __init__(self, stream: io.BytesIO, network: Network) -> None:
+        super().__init__(stream)
+        self._constants = {id(x.op): x for x in network.graph.tensors if isinstance(x.op, ops.Constant)}
+
+    def persistent_id(self, value: object) -> tuple[bytes, bytes, np.ndarray | None] | None:
+        if not isinstance(value, ops.Constant):
+            return None
+        x = self._constants[id(value)]
+        return x.digest, value.digest_of_values(), x.read() if x.type.size <= _LARGEST_KEPT else None
+
+
+class _Unpickler(pickle.Unpickler):
+    def __init__(self, stream: io.BytesIO, original: _Original) -> None:
+        super().__init__(stream)
+        self._original = original
+
+    def persistent_load(self, identity: tuple[bytes, bytes, np.ndarray | None]) -> ops.Constant:
+        digest, digest_of_values, values = identity
+        read = partial(self._original.read, digest) if values is None else values.view
+        return ops.Constant(read, lambda: digest_of_values)
