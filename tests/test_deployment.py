@@ -1,4 +1,4 @@
-"""The recipes of docs/production.md, in Linux namespaces that have no network."""
+"""The recipes of docs/serving.md, in Linux namespaces that have no network."""
 
 import json
 import os
