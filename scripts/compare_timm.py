@@ -122,7 +122,7 @@ def random(names: tuple[str, ...], most_parameters: int, part: str, target: str,
         click.echo(f"{name:40} error {errors[-1]:.1e} of the range; two inputs differ by {apart:.1e}")
     agreed = sum(error < TOLERANCE for error in errors)
     click.echo(f"{agreed} of {len(errors)} architectures agree. The largest error is {np.max(errors):.1e}.")
-    sys.exit(agreed < len(errors))
+    sys.exit(bool(agreed < len(errors)))
 
 
 @main.command()
