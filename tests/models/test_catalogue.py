@@ -7,10 +7,12 @@ from zoo.catalogue import plugins
 from zoo.graph import Graph, ops
 from zoo.loading import prepare
 from zoo.models.tags import MODELS
+from zoo.models.timm.pinned import pinned_models
 from zoo.resolving import find_model, resolve
 from zoo.weights.stored import count_values
 
 NAMES = [spec.name for spec in MODELS]
+PINNED = [spec.name for spec in pinned_models()]
 
 
 @pytest.mark.parametrize("name", ["yolov3", "yolov3_tiny", "yolo_fastest"])
@@ -42,7 +44,7 @@ def test_a_bad_option_is_named(option):
         resolve("mobilenet_v1", **option)
 
 
-@pytest.mark.parametrize("name", [name for name in NAMES if name != "yolov3_detector"])
+@pytest.mark.parametrize("name", [name for name in NAMES if name not in ("yolov3_detector", *PINNED)])
 def test_random_weights_keep_every_layer_alive(name):
     graph = prepare(resolve(name, weights="random", size=128)[0])
     rectifiers = [x for x in graph.nodes if isinstance(x.op, ops.Unary) and x.op.function in ("clip", "leaky_relu")]
@@ -51,6 +53,13 @@ def test_random_weights_keep_every_layer_alive(name):
     assert all(0.2 < values.std() < 2 for values in maps)
     assert 0.4 < np.mean([(values <= 0).mean() for values in maps]) < 0.6
     assert (output[0] - output[1]).std() > 0.1 * output.std()
+
+
+@pytest.mark.parametrize("name", ["densenet121", "efficientnet_b0", "convnext_atto", "vit_tiny_patch16_224"])
+def test_random_weights_neither_die_out_nor_blow_up(name):
+    x = np.random.default_rng(0).standard_normal((2, 128, 128, 3), np.float32)
+    output = zoo.load(name, "reference", weights="random", size=128)(x)
+    assert 0.01 < (output[0] - output[1]).std() < 100
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -1,5 +1,7 @@
 """`zoo list`, `zoo info` and `zoo fetch`: the models that there are."""
 
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 import click
@@ -9,29 +11,64 @@ from zoo.catalogue import plugins, store
 from zoo.cli.options import GRAPH, PATH, TARGET, Request, json_option, takes_model
 from zoo.cli.output import say, say_json, say_layers, say_table, write_file
 from zoo.resolving import find_model
+from zoo.weights.stored import count_values
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    weights: str = ""
+    summary: str = ""
+    parameters: int | None = None
+    multiplies: int | None = None
+    licence: str | None = None
 
 
 @click.command("list")
+@click.argument("pattern", required=False)
 @json_option
-def list_models(as_json: bool) -> None:
-    """List the models and the backends."""
-    models, backends = list(map(_entry, zoo.list_models())), zoo.list_backends()
+def list_models(pattern: str | None, as_json: bool) -> None:
+    """List the models and the backends, or the models whose names hold PATTERN, which may have * and ?."""
+    names = [name for name in zoo.list_models() if fnmatchcase(name.lower(), _glob(pattern or "*"))]
+    models, backends = list(map(_entry, names)), zoo.list_backends()
     if as_json:
         return say_json({"models": models, "backends": backends})
-    say_table([("model", "weights", ""), *(list(model.values()) for model in models)])
-    say(f"\nModel files: {', '.join(plugins.registry().importers.offers)}")
-    say(f"Backends: {', '.join(name for name, problem in backends.items() if not problem)}")
-    for problem in filter(None, backends.values()):
-        say(problem)
+    if models:
+        say_table([("model", "parameters", "multiplies", "licence", "weights", ""), *map(_row, models)], right=(1, 2))
+    else:
+        say(f"No model's name matches {pattern!r}.")
+    say("\nOther timm checkpoints: hf-hub:timm/NAME, or a folder with config.json and model.safetensors")
+    if not pattern:
+        say(f"Model files: {', '.join(plugins.registry().importers.offers)}")
+        say(f"Backends: {', '.join(name for name, problem in backends.items() if not problem)}")
+        for problem in filter(None, backends.values()):
+            say(problem)
     return None
 
 
-def _entry(name: str) -> dict[str, str]:
+def _glob(pattern: str) -> str:
+    return pattern.lower() if "*" in pattern or "?" in pattern else f"*{pattern.lower()}*"
+
+
+def _entry(name: str) -> Entry:
     if problem := plugins.registry().models.problem(name):
-        return {"name": name, "weights": "", "summary": problem}
+        return Entry(name, summary=problem)
     spec = find_model(name)
     weights = "none published" if not spec.published else "fetched" if store.is_installed(spec) else "not fetched"
-    return {"name": name, "weights": weights, "summary": spec.summary}
+    entry = Entry(name, weights, spec.summary, licence=spec.published.licence if spec.published else None)
+    try:
+        graph = spec.network().graph
+    except Exception:  # a plugin's model may need options, or be broken: loading it says which
+        return entry
+    multiplies = sum(node.multiplies for node in graph.nodes if node.batched)
+    return replace(entry, parameters=count_values(graph), multiplies=multiplies)
+
+
+def _row(entry: Entry) -> list[str]:
+    parameters = f"{entry.parameters / 1e6:.1f} M" if entry.parameters else ""
+    multiplies = f"{entry.multiplies / 1e9:.2f} G" if entry.multiplies else ""
+    licence = (entry.licence or "").partition(" (")[0]
+    return [entry.name, parameters, multiplies, licence, entry.weights, entry.summary]
 
 
 @takes_model(GRAPH + TARGET)

@@ -58,8 +58,18 @@ def _input_spreads(graph: Graph) -> dict[str, tuple[float, bool]]:
                 x = x.clip(low, high)
             case ops.Unary("leaky_relu", slope):
                 x = np.maximum(x, x * slope)
-            case ops.Unary("elu" | "gelu" | "hard_swish" | "softplus" | "swish"):
+            case ops.Unary("elu" | "gelu" | "hard_swish" | "softplus"):
                 x = np.maximum(x, 0)
+            case ops.Unary("sigmoid"):
+                x = _sigmoid(x)
+            case ops.Unary("swish", beta):
+                x = x * _sigmoid(beta * x)
+            case ops.Unary("linear", factor, shift):
+                x = x * factor + shift
+            case ops.Normalize():
+                x = (x - x.mean()) / (x.std() or 1.0)
+            case ops.Binary("mul") if others:  # a gate, such as squeeze-and-excitation's
+                x = x * others[0]
             case ops.Binary("add" | "sub") if others:
                 x = x + others[0]
             case ops.Concat() if others:
@@ -70,6 +80,10 @@ def _input_spreads(graph: Graph) -> dict[str, tuple[float, bool]]:
                 x = x.mean() + (x - x.mean()) / 3  # neighbours are alike, so averaging narrows the spread only so far
         samples[node] = x
     return spreads
+
+
+def _sigmoid(x: np.ndarray) -> np.ndarray:
+    return (1 + np.tanh(x / 2)) / 2
 
 
 def _origin(weights: Tensor) -> Tensor:
