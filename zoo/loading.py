@@ -24,10 +24,10 @@ from zoo.quantization.conversion import convert, number_type
 from zoo.quantization.folder import read_int8
 from zoo.quantization.narrowing import can_narrow
 from zoo.quantization.ranges import HOW_TO_CALIBRATE
-from zoo.resolving import Labels, Source, Weights, model_path, resolve, weights_path
+from zoo.resolving import Source, Weights, model_path, resolve, weights_path
 from zoo.signature import Layout
 from zoo.sizing import Sized, Sizes
-from zoo.vision.recipe import Recipe
+from zoo.vision.choosing import Labels, RecipeSource
 from zoo.weights.binding import constants_for, find_weights, substitute
 
 
@@ -41,7 +41,7 @@ def load(
     layout: Layout = "nhwc",
     strict: bool = False,
     fast_math: bool = False,
-    recipe: Recipe | None = None,
+    recipe: RecipeSource = None,
     labels: Labels = None,
     calibration: Any = None,
     **options: Any,
@@ -56,7 +56,9 @@ def load(
     threads: by default, the cores that this process may use.
     layout: of the arrays that `model(x)` takes and gives.
     strict: makes it an error that the target declines a node.
-    recipe, labels: what `predict` needs. `labels` is a text file's path, or the names themselves.
+    recipe: what `predict` needs: a `Recipe`, a family such as "yolov8", another model's name, or a JSON file.
+        By default it is the model's own, if any. With "own", to have none is an error at once.
+    labels: the class names, or the path of a text file that has them.
     options: the model's own, such as `size` and `classes`, and the backends', such as `device`.
         With size="any", each call may have its own size. `outputs` cuts the model at the tensors that it names.
     """

@@ -19,6 +19,7 @@ from zoo.compiler.program import Program
 from zoo.errors import Error
 from zoo.graph import Graph, ops
 from zoo.sizing import Sized, Sizes
+from zoo.vision.metadata import missing_recipe
 from zoo.vision.recipe import Recipe
 
 if TYPE_CHECKING:
@@ -41,6 +42,7 @@ class Model:
 
     def __init__(self, network: Network, first: Sized, sizes: Sizes | None, reload: Callable[[], Model]) -> None:
         self.recipe = _without_second_softmax(network.recipe, network.graph)
+        self.metadata = network.metadata
         self.signature = first.signature
         self.layout = self.signature.layout
         self._loaded: _Loaded | None = _Loaded(first.program, sizes, reload, network.origin or Origin(network.graph))
@@ -78,6 +80,11 @@ class Model:
         """The model as it was given, by which a job knows its own output file."""
         return self._require_open().origin
 
+    @property
+    def labels(self) -> tuple[str, ...] | None:
+        """The name of each class that `predict` can give, by id. None if the model does not say how many it has."""
+        return self._require_predictor().reader.labels
+
     def __call__(self, *arrays: Any) -> Any:
         """Takes one array for each input, of any batch size. Gives a new array, or a tuple for several outputs."""
         if self._takes_any_size:
@@ -100,20 +107,22 @@ class Model:
         *,
         top: int | None = None,
         threshold: float | None = None,
-        iou: float = 0.45,
+        iou: float | None = None,
         bgr: bool = False,
+        classes: Iterable[int | str] | int | str | None = None,
     ) -> Any:
-        """A photo's `Classification`, `Detections` or `Features`; or for several photos, a list of them.
+        """A photo's `Classification`, `Detections`, `Segmentation` or `Features`; or for several photos, a list.
 
         photos: each a path, a file's bytes, a Pillow image, or a uint8 array that is RGB unless `bgr` is set.
         top: the most results to give; by default, 5 classes or every box.
         threshold: the score that a result must pass; by default, none for a class and the recipe's for a box.
-        iou: the overlap above which the weaker of two boxes of one class is dropped.
+        iou: the overlap above which the weaker of two boxes of one class is dropped; by default, the recipe's.
+        classes: the only classes to give, by name or by id.
         """
         from zoo.vision.outputs import Options
         from zoo.vision.photos import is_one_photo
 
-        options = Options(top, threshold, iou, bgr)
+        options = Options(top, threshold, iou, bgr, classes)
         if is_one_photo(photos):
             return self._require_predictor().one(self, cast("Photo", photos), options)
         results: list[Result] = []
@@ -162,7 +171,9 @@ class Model:
         if self._preprocessor is None:
             from zoo.vision.predictor import preprocessor_for
 
-            offers = (executable.resampler() for executable in self.program.executables if self.recipe)
+            if self.recipe is None:
+                raise missing_recipe(self.metadata)
+            offers = (executable.resampler() for executable in self.program.executables)
             self._preprocessor = preprocessor_for(self.signature, self.recipe, next(filter(None, offers), None))
         return self._preprocessor
 
@@ -173,7 +184,7 @@ class Model:
             if self._has_dummy:
                 raise Error("This model has a dummy layer, so its output means nothing. Use model(x) to time it.")
             preprocessor, program = self._require_preprocessor(), self.program
-            self._predictor = Predictor(self.signature, preprocessor, program.settings.threads, program.max_batch)
+            self._predictor = Predictor(self, self.signature, preprocessor, program.settings.threads, program.max_batch)
         return self._predictor
 
     def _require_open(self) -> _Loaded:

@@ -2,7 +2,7 @@
 
 import inspect
 import os
-from collections.abc import Callable, Iterable, Mapping, Set
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
@@ -21,11 +21,11 @@ from zoo.errors import Error
 from zoo.graph import Graph
 from zoo.host.files import file_hash, reading
 from zoo.host.pinning import PinnedFile
-from zoo.models.timm import sources
+from zoo.models.timm import config, sources
 from zoo.quantization.folder import read_int8, read_quantized, stored_calibration
 from zoo.quantization.record import read_shipped
-from zoo.vision.labels import read_labels
-from zoo.vision.recipe import Recipe
+from zoo.vision.choosing import Labels, RecipeChooser, RecipeSource, read_fields, recipe_of
+from zoo.vision.recipe import NAMED, Recipe
 from zoo.weights.binding import read_mapping
 from zoo.weights.checkpoints import read_safetensors
 from zoo.weights.folder import MANIFEST, read_folder
@@ -34,7 +34,6 @@ from zoo.weights.stored import Misfit, Reader, count_values
 
 Source = str | os.PathLike[str] | Graph
 Weights = str | os.PathLike[str] | Mapping[str, ArrayLike] | None
-Labels = str | os.PathLike[str] | Iterable[str] | None
 
 _CHECKPOINTS = (".safetensors", ".weights")
 
@@ -66,7 +65,7 @@ def find_spec(model: Source) -> ModelSpec | None:
 
 @reading()
 def resolve(
-    model: Source, *, weights: Weights = None, recipe: Recipe | None = None, labels: Labels = None, **options: Any
+    model: Source, *, weights: Weights = None, recipe: RecipeSource = None, labels: Labels = None, **options: Any
 ) -> tuple[Network, dict[str, Any]]:
     """The network, and the options that are not the model's own. `zoo.load` describes the arguments."""
     any_size = isinstance(options.get("size"), str) and options["size"] == "any"
@@ -103,12 +102,15 @@ def resolve(
             raise Error('This model has its size built in. Leave out size="any", or export it with open sizes.')
         network = at_any_size(network, build)
     network = corrected(network, published)
+    chooser = RecipeChooser(network.signature("nhwc"), network.metadata, Path(model_path(model) or "").suffix, labels)
+    network = replace(network, recipe=network.recipe or chooser.described())
     if names := options.pop("outputs", None):  # unless the importer has made the cut
         network = cut(network, names)
     if is_cut and network.recipe:
         network = replace(network, recipe=replace(network.recipe, output="features", labels=None))
     own_recipe = with_features(network, features).recipe
-    network = with_features(replace(network, recipe=_final_recipe(recipe or network.recipe, labels)), features)
+    network = replace(network, recipe=_final_recipe(recipe, network.recipe, chooser))
+    network = with_features(_at_asked_size(network, options.pop("size", None), options.pop("shapes", None)), features)
     choices = {"outputs": names, "any_size": any_size or None, "features": features or None, **origin.choices}
     choices |= recipe_choices(own_recipe, network.recipe)
     return replace(network, origin=replace(origin, choices=choices)), options
@@ -155,6 +157,8 @@ def _importer(path: Path) -> Importer:
     importers = plugins.registry().importers
     if path.suffix.lower() in _CHECKPOINTS and path.suffix.lower() not in importers.offers:
         raise Error(f"{str(path)!r} holds weights, but no graph. Name the model or its cfg, and give this as weights=.")
+    if path.suffix.lower() == ".tflite" and not {".tflite", "tflite"} & {*importers.offers, *importers.failures}:
+        raise Error(f"{str(path)!r} needs the TFLite plugin. Install it with: pip install zoo-tflite")
     return importers[path.suffix.lower()]
 
 
@@ -275,14 +279,44 @@ def _other_classes(spec: ModelSpec, network: Network, options: dict[str, Any]) -
     return None
 
 
-def _final_recipe(recipe: Recipe | None, labels: Labels) -> Recipe | None:
-    if recipe is not None and not isinstance(recipe, Recipe):
-        raise Error(f"recipe= takes a zoo.Recipe, not a {type(recipe).__name__}.")
-    if labels is None:
-        return recipe
-    if recipe is None:
-        raise Error("labels= is for predict, which this model cannot do without a recipe. Give recipe= too.")
-    if not isinstance(labels, Iterable | os.PathLike) or isinstance(labels, Mapping | Set):
-        raise Error(f"labels= takes a text file's path, or a list in class order, not a {type(labels).__name__}.")
-    names = read_labels(labels) if isinstance(labels, str | os.PathLike) else tuple(map(str, labels))
-    return replace(recipe, labels=names)
+def _final_recipe(asked: RecipeSource, own: Recipe | None, chooser: RecipeChooser) -> Recipe | None:
+    if asked is None or asked == "own":
+        return chooser.own(own, required=asked is not None)
+    if isinstance(asked, Recipe):
+        return chooser.completed(asked)
+    if not isinstance(asked, str | os.PathLike):
+        raise Error(f"recipe= takes a zoo.Recipe, a name or a JSON file, not a {type(asked).__name__}.")
+    name = os.fspath(asked)
+    if name.lower() in NAMED:
+        return chooser.named(name.lower())
+    if name.lower().endswith(".json") or _expanded(name).is_file():
+        fields = read_fields(_expanded(name))
+        if config.is_config(fields):
+            return chooser.borrowed(config.parse_config(fields, repr(name)).recipe)
+        return chooser.completed(recipe_of(fields, name))
+    try:
+        spec = find_spec(asked)
+    except Error:
+        if name.startswith(sources.HUB_PREFIXES) or _expanded(name).is_dir():
+            raise
+        spec = None
+    if not (spec and spec.recipe):
+        raise Error(
+            f"There is no recipe {name!r}. recipe= takes a zoo.Recipe or a JSON file of its fields, a family "
+            f"({', '.join(NAMED)}), or the name of a model that has a recipe."
+        )
+    return chooser.borrowed(spec.recipe)
+
+
+def _at_asked_size(network: Network, size: Any, shapes: Any) -> Network:
+    """For the arguments that neither the model nor its importer took. Where sizes are open, `size` is for photos."""
+    if size is not None and network.resized and network.recipe:
+        return replace(network, recipe=replace(network.recipe, size=size))
+    if size is not None and network.resized:
+        raise Error("This model leaves its size open, and takes each array's own. Leave out size=, or fix shapes=.")
+    if size is not None or shapes is not None:
+        found = " and ".join(str(port.shape) for port in network.signature("nhwc").inputs)
+        if size is None:
+            raise Error(f"This model takes {found}. Leave out shapes=, which is for a file that leaves sizes open.")
+        raise Error(f"This model has its size built in: it takes {found}. Leave out size=, or export it at that size.")
+    return network

@@ -9,7 +9,7 @@ from PIL import Image
 
 import zoo
 from tests.tiny import answering
-from zoo.vision.decoding import suppress
+from zoo.vision.suppression import suppress
 
 BLACK = np.zeros((480, 640, 3), np.uint8)
 

@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from zoo.cli import catalogue, checking, exporting, measuring, quantizing, running
-from zoo.cli.output import say
+from zoo.cli.advice import complain
 from zoo.errors import Error
 
 
@@ -19,14 +19,17 @@ class Commands(click.Group):
         return super().parse_args(context, list(map(_expand_home, words)))
 
     def invoke(self, context: click.Context) -> Any:
+        def command() -> click.Command:
+            return self.commands.get(context.invoked_subcommand or "", self)
+
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_: say(f"Warning: {message}", err=True)
+            warnings.showwarning = lambda message, *_: complain("Warning", message, command())
             try:
                 return super().invoke(context)
             except BrokenPipeError:  # as with `| head`, which click ends quietly
                 raise
             except (Error, OSError) as error:
-                say(f"Error: {error}", err=True)
+                complain("Error", error, command())
                 context.exit(1)
 
 

@@ -34,7 +34,7 @@ def validate(
     from zoo.cli.tools import coco
 
     dataset = coco.read_dataset(truth, photos, lines)
-    found = coco.evaluate(request.load(), dataset, threshold)
+    found = coco.evaluate(request.load(for_photos=True), dataset, threshold)
     if as_json:
         return say_json(found)
     rows = [("mAP, IoU 0.5 to 0.95", found.map), ("mAP, IoU 0.5", found.map50), ("mAP, IoU 0.75", found.map75)]
@@ -47,7 +47,7 @@ def report_accuracy(
     from zoo.cli.tools import validation
 
     samples = validation.read_samples(truth, photos, lines)
-    found = validation.evaluate(request.load(plan), samples)
+    found = validation.evaluate(request.load(plan, for_photos=True), samples)
     if as_json:
         return say_json(found)
     rows = [("top-1", found.top1_right, found.top1), ("top-5", found.top5_right, found.top5)]
@@ -68,7 +68,7 @@ def bench(request: Request, batch: int, photos: str | None, seconds: float, laye
     from zoo.cli.tools import timing
 
     paths = list(islice(photos_at([photos]), DIFFERENT_INPUTS)) if photos else []
-    model = request.load()
+    model = request.load(for_photos=bool(paths))
     items = [(model.preprocess(path)[None],) for path in paths] or timing.noise(model, DIFFERENT_INPUTS // 8)
     batches = timing.in_batches(items, batch)
     timing.time_calls(model, cycle(batches), seconds / 10)

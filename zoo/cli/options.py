@@ -3,7 +3,6 @@
 import functools
 import inspect
 import json
-import os
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -13,10 +12,11 @@ from typing import Any
 import click
 
 import zoo
+from zoo.cli import compute_library
 from zoo.cli.output import say
-from zoo.host.text import read_lines
-from zoo.resolving import find_model, model_path, resolve
-from zoo.vision.folders import has_photo_suffix
+from zoo.resolving import find_spec, resolve
+from zoo.vision.folders import has_photo_suffix, has_video_suffix
+from zoo.vision.recipe import NAMED
 
 Command = Callable[..., None]
 
@@ -33,34 +33,33 @@ class Request:
 
     @property
     def spec(self) -> zoo.ModelSpec | None:
-        return None if model_path(self.model) else find_model(self.model)
+        return find_spec(self.model)
 
     @property
     def targets(self) -> list[str]:
         return self.arguments.get("target", ["neon"])
 
-    def load(self, show_plan: bool = False) -> zoo.Model:
-        """The model, which is closed when the command ends."""
-        weights, spec = self.arguments.get("weights"), self.spec
-        if weights and spec and not spec.data_folder and Path(weights, "cnn_data").is_dir():
-            suited = ", ".join(name for name in zoo.list_models() if find_model(name).data_folder)
-            raise zoo.Error(f"{spec.name} does not read a cnn_data folder. These do: {suited}.")
-        model = click.get_current_context().with_resource(zoo.load(self.model, **self.arguments))
+    def load(self, show_plan: bool = False, for_photos: bool = False) -> zoo.Model:
+        """The model, which is closed when the command ends. For photos, a missing recipe is told before it compiles."""
+        if weights := self.arguments.get("weights"):
+            compute_library.check_data_folder(self.spec, weights)
+        arguments = {"recipe": "own"} | self.arguments if for_photos else self.arguments
+        model = click.get_current_context().with_resource(zoo.load(self.model, **arguments))
         if show_plan:
             say(model.plan, err=True)
         return model
 
     def network(self) -> tuple[zoo.Network, dict[str, Any]]:
         """The model as declared, with no weights read, and the options that it leaves to the backends."""
-        loading = inspect.signature(zoo.load).parameters
+        loading = inspect.signature(zoo.load).parameters.keys() - {"recipe"}
         return resolve(self.model, **{key: value for key, value in self.arguments.items() if key not in loading})
 
 
-def _size(_: click.Context, __: click.Parameter, text: str | None) -> int | tuple[int, int] | None:
-    if text is None:
-        return None
+def _size(_: click.Context, __: click.Parameter, text: str | None) -> int | tuple[int, int] | str | None:
+    if text is None or text.lower() == "any":
+        return text and "any"
     if not (match := re.fullmatch(r"(\d{1,9})(?:x(\d{1,9}))?", text.lower())):
-        raise click.BadParameter(f"{text!r} is neither SIDE nor WIDTHxHEIGHT.")
+        raise click.BadParameter(f"{text!r} is not SIDE, WIDTHxHEIGHT or any.")
     return (int(match[2]), int(match[1])) if match[2] else int(match[1])
 
 
@@ -86,17 +85,17 @@ def pairs(_: click.Context, __: click.Parameter, texts: Sequence[str]) -> dict[s
     return pairs
 
 
-def _recipe(_: click.Context, __: click.Parameter, text: str | None) -> zoo.Recipe | None:
-    if text is None:
-        return None
-    if not text.lower().endswith(".json"):
-        if recipe := find_model(text).recipe:
-            return recipe
-        raise zoo.Error(f"{text} has no recipe to borrow. Name another model, or a .json file.")
-    try:
-        return zoo.Recipe(**json.loads("\n".join(read_lines(text))))
-    except (ValueError, TypeError, RecursionError) as error:
-        raise zoo.Error(f"{text!r} must hold one JSON object with the fields of zoo.Recipe: {error}.") from None
+def _class_count(_: click.Context, __: click.Parameter, text: str | None) -> int | None:
+    if text is not None and not re.fullmatch(r"[1-9][0-9]{0,8}", text):
+        raise click.BadParameter(
+            f"{text!r} is not a number of classes. To keep only some classes, `zoo run` has --only."
+        )
+    return None if text is None else int(text)
+
+
+def split_commas(texts: Sequence[str]) -> list[str]:
+    """For a flag that may be repeated, or given a list."""
+    return [name.strip() for text in texts for name in text.split(",")]
 
 
 def _switch(name: str, help: str) -> click.Option:
@@ -105,10 +104,9 @@ def _switch(name: str, help: str) -> click.Option:
 
 # What decides the graph.
 GRAPH = (
-    click.Option(["--size"], callback=_size, metavar="SIDE|WxH", help="The input's size, in pixels."),
-    click.Option(["--classes"], type=POSITIVE, metavar="N", help="The number of classes."),
+    click.Option(["--size"], callback=_size, metavar="SIDE|WxH|any", help="The input's size, in pixels."),
+    click.Option(["--classes"], callback=_class_count, metavar="N", help="The number of classes."),
     click.Option(["--width"], type=float, metavar="FACTOR", help="MobileNet's channel multiplier."),
-    click.Option(["--model-id"], type=click.IntRange(0, 1), metavar="0|1", help="1 is --width 0.75 --size 160."),
     click.Option(
         ["--shape", "shapes"],
         multiple=True,
@@ -117,27 +115,33 @@ GRAPH = (
         help="For a file that leaves sizes open.",
     ),
     click.Option(
+        ["--features"], is_flag=True, default=None, help="Give the vector in front of the classifier: an embedding."
+    ),
+    click.Option(
+        ["--cut-at", "outputs"],
+        multiple=True,
+        metavar="TENSOR",
+        help="End the model here. Repeat it for several outputs.",
+    ),
+    click.Option(
         ["--option", "others"],
         multiple=True,
         callback=pairs,
         metavar="KEY=VALUE",
         help="Any other option of a model or a backend.",
     ),
+    *compute_library.GRAPH,
 )
 WEIGHTS = (
-    click.Option(
-        ["--weights", "--data"],
-        metavar="PATH",
-        help="A checkpoint, a folder of .npy files, a folder that holds cnn_data, or 'random'.",
-    ),
+    click.Option(["--weights"], metavar="PATH", help="A checkpoint, a folder of .npy files, or 'random'."),
+    *compute_library.WEIGHTS,
 )
 PHOTOS = (
     click.Option(["--labels"], metavar="FILE", help="Class names, one a line."),
     click.Option(
         ["--recipe"],
-        callback=_recipe,
-        metavar="MODEL|FILE.json",
-        help="How photos become inputs, and what the output means.",
+        metavar="NAME|FILE.json",
+        help=f"How photos become inputs, and what the output means: {', '.join(NAMED)}, a model's name, or a file.",
     ),
 )
 TARGET = (
@@ -161,8 +165,7 @@ COMPILING = (
     _switch("enable-tuner", "Tune the OpenCL kernels for this device."),
     click.Option(["--tuner-mode"], type=click.Choice(["rapid", "normal", "exhaustive"]), help="How long to tune."),
     click.Option(["--tuner-file"], metavar="FILE", help="Where tuning results are read and kept."),
-    _switch("enable-cl-cache", "Keep compiled OpenCL programs.  [default: on]"),
-    click.Option(["--mlgo-file"], hidden=True),
+    *compute_library.COMPILING,
 )
 EVERYTHING = GRAPH + WEIGHTS + PHOTOS + TARGET + COMPILING
 
@@ -176,8 +179,8 @@ def takes_model(options: Sequence[click.Option] = EVERYTHING) -> Callable[[click
 
         @functools.wraps(function)
         def callback(model: str, **values: Any) -> None:
-            if has_photo_suffix(model):
-                raise click.UsageError(f"{model!r} is a photo. Name a model first, such as resnext50: see `zoo list`.")
+            if has_photo_suffix(model) or has_video_suffix(model):
+                raise click.UsageError(f"{model!r} is an input. Name a model first, such as resnext50: see `zoo list`.")
             flags = {str(option.name): values.pop(str(option.name)) for option in options}
             function(Request(model, _load_arguments(flags)), **values)
 
@@ -190,17 +193,11 @@ def takes_model(options: Sequence[click.Option] = EVERYTHING) -> Callable[[click
 
 def _load_arguments(flags: dict[str, Any]) -> dict[str, Any]:
     """Only what was asked for, since an option that neither the model nor a backend knows is an error."""
-    given = {name: value for name, value in flags.items() if value not in (None, (), {})}
-    if given.pop("mlgo_file", None):
-        raise zoo.Error("--mlgo-file has no meaning here. Use --enable-tuner to choose kernels for the device.")
-    if not given.pop("enable_cl_cache", True):
-        os.environ["PYOPENCL_NO_CACHE"] = "1"
-    if not given.get("enable_tuner", True):
-        del given["enable_tuner"]
-    if given.pop("model_id", 0):
-        given = {"width": 0.75, "size": 160} | given
+    given = compute_library.load_arguments(
+        {name: value for name, value in flags.items() if value not in (None, (), {})}
+    )
     if "target" in given:
-        given["target"] = [name.strip() for names in given["target"] for name in names.split(",")]
+        given["target"] = split_commas(given["target"])
     if given.get("device", "").isdecimal():
         given["device"] = int(given["device"])
     return given.pop("others", {}) | given

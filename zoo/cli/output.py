@@ -39,9 +39,17 @@ def say_layers(rows: Iterable[Sequence[object]], right: Sequence[int]) -> None:
 
 def write_file(path: Path, contents: bytes, sources: Iterable[object]) -> None:
     """Refuses to replace one of `sources`, the files that the command read."""
-    if path.exists() and any(Path(str(source)).exists() and path.samefile(str(source)) for source in sources):
-        raise Error(f"{str(path)!r} is an input of this command, and would be lost. Choose another name.")
-    if not path.parent.is_dir():
-        raise Error(f"Cannot write {str(path)!r}: there is no such folder. Make it, or choose another place.")
+    refuse_input(path, sources)
+    require_parent(path)
     with write_whole(path) as staged:
         staged.write_bytes(contents)
+
+
+def refuse_input(path: Path, sources: Iterable[object]) -> None:
+    if path.exists() and any(Path(str(source)).exists() and path.samefile(str(source)) for source in sources):
+        raise Error(f"{str(path)!r} is an input of this command, and would be lost. Choose another name.")
+
+
+def require_parent(path: Path) -> None:
+    if not path.parent.is_dir():
+        raise Error(f"Cannot write {str(path)!r}: there is no such folder. Make it, or choose another place.")

@@ -8,11 +8,11 @@ import click
 import numpy as np
 
 import zoo
+from zoo.cli import compute_library
 from zoo.cli.options import Request
 from zoo.cli.output import say, say_json, say_table, write_file
 from zoo.cli.tools.inputs import are_photos, inputs_from, photos_at, read_arrays, repeated
 from zoo.cli.tools.outputs import Statistics, interpret, match, serialized, summarize
-from zoo.resolving import data_path
 
 
 def run_arrays(
@@ -32,7 +32,7 @@ def run_arrays(
     outputs = outputs if isinstance(outputs, tuple) else (outputs,)
     if save:
         write_file(save, serialized(outputs, save.suffix), [*inputs, expected])
-    summaries, results = summarize(model, outputs), interpret(model, outputs, **options)
+    summaries, results = summarize(model, outputs), interpret(model, given[0].shape, outputs, **options)
     if results and are_photos(inputs):  # boxes belong in the photos' own pixels
         results = model.predict(photos_at(inputs), **options)
     checked = None if wanted is None else match(outputs[0], wanted, tolerance)
@@ -62,7 +62,7 @@ def _load_with_files(
     """One error names every fault of the weights, the inputs and the expected output."""
     from_photos, faults = are_photos(inputs), []
     try:
-        model = request.load(plan)
+        model = request.load(plan, for_photos=from_photos)
         signature = model.signature
     except zoo.Error as error:
         faults.append(str(error))
@@ -78,11 +78,9 @@ def _load_with_files(
 
 
 def _stored_inputs(request: Request) -> list[str]:
-    """The Compute Library's detector keeps its inputs beside its constants."""
-    spec, weights = request.spec, request.arguments.get("weights")
     names = [x.name for x in request.network()[0].graph.inputs]
-    if not (spec and spec.data_folder and weights) or len(names) == 1:
-        raise click.UsageError(
-            f"Give {request.model} photos, a folder, or a .npy file for each of: {', '.join(names)}."
-        )
-    return [str(data_path(Path(weights).expanduser(), spec.data_folder()) / f"{name}.npy") for name in names]
+    if stored := compute_library.stored_inputs(request.spec, request.arguments.get("weights"), names):
+        return stored
+    raise click.UsageError(
+        f"Give {request.model} photos, a folder, a video, or a .npy file for each of: {', '.join(names)}."
+    )

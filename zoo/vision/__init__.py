@@ -1,4 +1,4 @@
-"""Photos in; labels and boxes out. Names load when first used, so that `import zoo` does not import Pillow."""
+"""Photos and video in; labels, boxes and masks out. Names load when first used, so `import zoo` needs no Pillow."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -7,14 +7,42 @@ if TYPE_CHECKING:
     from zoo.vision.folders import find_photos
     from zoo.vision.labels import read_labels
     from zoo.vision.photos import Photo, read_photo
-    from zoo.vision.results import Classification, Detections, Features, Result
+    from zoo.vision.results import (
+        Classification,
+        Detection,
+        Detections,
+        Features,
+        Prediction,
+        Region,
+        Result,
+        Segmentation,
+    )
+    from zoo.vision.video import Frame, Video, write_video
 
-__all__ = ["Classification", "Detections", "Features", "Photo", "Result", "find_photos", "read_labels", "read_photo"]
+__all__ = [
+    "Classification",
+    "Detection",
+    "Detections",
+    "Features",
+    "Frame",
+    "Photo",
+    "Prediction",
+    "Region",
+    "Result",
+    "Segmentation",
+    "Video",
+    "find_photos",
+    "read_labels",
+    "read_photo",
+    "write_video",
+]
+
+SOFTWARE = "zoo"  # in the metadata of the pictures and videos that we write
 
 
 def __getattr__(name: str) -> object:
     if name in __all__:
-        for module in ("folders", "labels", "photos", "results"):
+        for module in ("folders", "labels", "photos", "results", "video"):
             if found := getattr(import_module(f"{__name__}.{module}"), name, None):
                 return found
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,4 +1,4 @@
-"""Which of a folder's files are photos."""
+"""Which files are photos or videos, and where a folder's photos are."""
 
 import os
 from collections.abc import Iterator
@@ -11,6 +11,10 @@ SUFFIXES = (
     *(".ppm", ".pgm", ".pbm", ".pnm"),
     *(".heic", ".heif", ".jxl"),  # Pillow needs a plugin for these, and without one they are errors, not skipped
 )
+VIDEO_SUFFIXES = (
+    *(".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".mpg", ".mpeg", ".ts", ".mts", ".m2ts", ".wmv", ".flv"),
+    *(".3gp", ".ogv", ".h264", ".h265", ".hevc", ".mjpeg", ".mjpg", ".y4m"),
+)
 
 
 def find_photos(folder: str | os.PathLike[str]) -> Iterator[str]:
@@ -20,7 +24,7 @@ def find_photos(folder: str | os.PathLike[str]) -> Iterator[str]:
     """
     folder = os.fspath(folder)
     try:
-        yield from _walk(folder, frozenset())
+        yield from _walk(folder)
     except OSError as error:
         raise Error(f"Cannot list the folder {folder!r}: {error.strerror}. Check the path.") from None
 
@@ -30,21 +34,40 @@ def require_photos(folder: str | os.PathLike[str]) -> None:
         raise Error(f"There are no photos in {os.fspath(folder)!r}. Their names must end in {', '.join(SUFFIXES)}.")
 
 
+def has_video_suffix(name: object) -> bool:
+    return str(name).lower().endswith(VIDEO_SUFFIXES)
+
+
 def has_photo_suffix(name: str) -> bool:
     return name.lower().endswith(SUFFIXES)
 
 
-def _walk(folder: str, ancestors: frozenset[str]) -> Iterator[str]:
-    place = os.path.realpath(folder)
-    if place in ancestors:  # a link back up the tree
-        return
-    photos, subfolders = _list(folder)
-    yield from photos
-    for subfolder in subfolders:
+def _walk(root: str) -> Iterator[str]:
+    """Each folder once, however many links lead to it. One that lies under `root` goes by its own name."""
+    inside = os.path.join(os.path.realpath(root), "")  # noqa: PTH118 - a Path would drop the final separator
+    waiting, seen = [root], set()
+    while waiting:
+        folder = waiting.pop()
+        place = os.path.realpath(folder)
+        if place in seen or (folder != root and _is_alias(folder, place, root, inside)):
+            continue
+        seen.add(place)
         try:
-            yield from _walk(subfolder, ancestors | {place})
+            photos, subfolders = _list(folder)
         except OSError:
-            yield subfolder
+            if folder == root:
+                raise
+            photos, subfolders = [folder], []
+        yield from photos
+        waiting += reversed(subfolders)
+
+
+def _is_alias(folder: str, place: str, root: str, inside: str) -> bool:
+    """Whether `folder` leads by a link to a `place` that the walk also reaches without one."""
+    if not place.startswith(inside):
+        return False
+    own_name = Path(place).relative_to(inside)
+    return own_name != Path(folder).relative_to(root) and not any(part.startswith(".") for part in own_name.parts)
 
 
 def _list(folder: str) -> tuple[list[str], list[str]]:

@@ -1,6 +1,8 @@
 """Class names, and the text files that hold them."""
 
+import difflib
 import os
+from collections.abc import Iterable, Sequence
 
 from zoo.errors import Error
 from zoo.host.text import read_lines
@@ -15,3 +17,26 @@ def read_labels(path: str | os.PathLike[str]) -> tuple[str, ...]:
         where = f"Line {labels.index('') + 1} of {os.fspath(path)!r}"
         raise Error(f"{where} is blank. Name that class, or delete the line.")
     return tuple(label.replace("\N{NO-BREAK SPACE}", " ") for label in labels)  # as pasted from a web page
+
+
+def class_ids(classes: Iterable[int | str], labels: Sequence[str] | None) -> list[int]:
+    """Of classes given by id or by name. `labels` is None if the model does not say how many classes it has."""
+    ids = []
+    for wanted in classes:
+        if isinstance(wanted, str) and labels and wanted in labels:
+            ids += [id for id, label in enumerate(labels) if label == wanted]
+        elif isinstance(wanted, str) and not wanted.isdecimal():
+            raise Error(f"The model has no class named {wanted!r}. {_similar(wanted, labels or ())}")
+        elif int(wanted) < 0 or (labels is not None and int(wanted) >= len(labels)):
+            last = f" to {len(labels) - 1}" if labels else ""
+            raise Error(f"The model has no class {wanted}. Choose from 0{last}.")
+        else:
+            ids.append(int(wanted))
+    return ids
+
+
+def _similar(name: str, labels: Sequence[str]) -> str:
+    if all(map(str.isdecimal, labels)):
+        return "Its classes have only numbers: use those, or name them with labels=."
+    similar = difflib.get_close_matches(name.lower(), labels) or labels[:5]
+    return f"It has {', '.join(map(repr, similar))}{' and others' if len(labels) > len(similar) else ''}."

@@ -34,7 +34,12 @@ _CURVES: dict[str, tuple[Callable[[np.ndarray], np.ndarray], int]] = {
 
 @lru_cache(maxsize=16)  # a camera's frames are all one size
 def pillow_taps(span: Span, filter: str) -> Taps | None:
-    """The very weights that Pillow uses. Every tap lies within the source, so a tiny source has none."""
+    """The very weights that Pillow uses, for its two usual filters.
+
+    Every tap lies within the source, so a tiny source has none.
+    """
+    if filter not in _CURVES:
+        return None
     curve, radius = _CURVES[filter]
     step = span.source / span.scaled
     stretch = max(1.0, step)
@@ -48,6 +53,26 @@ def pillow_taps(span: Span, filter: str) -> Taps | None:
     weights *= (1 << FRACTION_BITS) / weights.sum(axis=0)
     weights += np.copysign(0.5, weights)
     return Taps(starts, weights.T.astype(np.int32, order="C"))
+
+
+@lru_cache(maxsize=16)
+def opencv_taps(span: Span, skips: bool) -> tuple[np.ndarray, Taps] | None:
+    """`two_taps` for a resampler, and the source pixels that it counts: if it `skips`, only those that are read."""
+    sources, shares = two_taps(span, corners=False)
+    counted = np.unique(sources) if skips else np.arange(span.source)
+    if len(counted) < 4:
+        return None
+    first, second = counted.searchsorted(sources)
+    starts, pixels = np.minimum(first, len(counted) - 4), np.arange(span.length)
+    weights, shares = np.zeros((span.length, 4), np.int32), in_opencvs_steps(shares) * (1 << FRACTION_BITS)
+    weights[pixels, first - starts] = (1 << FRACTION_BITS) - shares
+    weights[pixels, second - starts] += shares.astype(np.int32)
+    return counted, Taps(starts.astype(np.int32), weights)
+
+
+def in_opencvs_steps(shares: np.ndarray) -> np.ndarray:
+    """Its weights have 11 bits, so a float32 holds their product with a pixel exactly."""
+    return np.rint(shares * 2**11) / 2**11
 
 
 def two_taps(span: Span, corners: bool) -> tuple[np.ndarray, np.ndarray]:

@@ -49,14 +49,11 @@ def select(samples: list[Sample], selection: str | None, listing: Path) -> list[
     return samples
 
 
-def class_count(model: Model, outputs: Sequence[str], remedy: str) -> int:
-    """The number of classes, if the model's recipe has one of these `outputs`."""
+def require_task(model: Model, task: str, remedy: str) -> None:
     model.predict([])  # raises for a model that cannot take photos
     assert model.recipe
-    if model.recipe.output not in outputs:
-        raise Error(f"This model gives {model.recipe.output}, not {' or '.join(outputs)}. {remedy}")
-    shape = model.signature.outputs[0].shape
-    return (shape[-1] - 5 if model.recipe.output == "boxes" else max(shape[1:], default=1)) - model.recipe.label_offset
+    if model.recipe.task != task:
+        raise Error(f"This model gives {model.recipe.output}, so it does not {task}. {remedy}")
 
 
 def predictions(model: Model, samples: Sequence[Sample], **options: Any) -> Iterator[tuple[Sample, Any]]:

@@ -23,6 +23,12 @@ def are_photos(paths: Sequence[str]) -> bool:
     return bool(paths) and not any(map(is_array, paths))
 
 
+def require_files(paths: Sequence[str]) -> None:
+    """Before the model loads, which can take a download."""
+    if missing := [repr(path) for path in paths if not Path(path).exists()]:
+        raise Error(f"There is no file or folder {' or '.join(missing)}. Check the path.")
+
+
 def photos_at(paths: Sequence[str]) -> Iterator[str]:
     """Each path or, for a folder, its photos. A folder that has none is an error before any is given."""
     folders = dict.fromkeys(path for path in paths if Path(path).is_dir())

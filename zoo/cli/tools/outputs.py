@@ -12,7 +12,6 @@ import numpy as np
 from zoo.errors import Error
 from zoo.graph import Shape
 from zoo.model import Model
-from zoo.vision.recipe import Recipe
 
 if TYPE_CHECKING:
     from zoo.vision import Result
@@ -62,21 +61,25 @@ def summarize(model: Model, outputs: Sequence[np.ndarray]) -> list[Statistics]:
     return found
 
 
-def interpret(model: Model, outputs: Sequence[np.ndarray], **options: Any) -> list[Result]:
-    """Each item's classes, or its boxes in the input's pixels. Without a recipe, a vector's best index and value."""
-    from zoo.vision.outputs import Options, OutputReader
+def interpret(model: Model, input_shape: Shape, outputs: Sequence[np.ndarray], **options: Any) -> list[Result]:
+    """Each item's result, in the input's pixels. Without a recipe, a vector's best index and value."""
+    from zoo.vision import Classification
+    from zoo.vision.outputs import Options, best_first, reader_for
     from zoo.vision.placement import Placement
 
-    output, recipe = outputs[0], model.recipe
-    if not recipe and output.ndim == 2:
-        recipe = Recipe("probabilities", "stretch", "linear", (0, 0, 0), (1, 1, 1))
-        options = {"top": 1} | options
-    if not recipe or recipe.output == "features" or outputs[1:] or not np.isfinite(output).all():
+    recipe, asked = model.recipe, Options(**options)
+    if not all(np.isfinite(output).all() for output in outputs):
         return []
-    shape = model.signature.inputs[0].shape
-    size = (shape[-2], shape[-3]) if model.layout == "nhwc" and len(shape) > 2 else (shape[-1], shape[-2])
-    reader = OutputReader(recipe, output.shape[1:])
-    return [reader(item, b"", Placement(size, size, (0, 0)), Options(**options)) for item in output]
+    if not recipe and len(outputs) == 1 and outputs[0].ndim == 2:
+        ranked = ((best_first(item.astype(np.float64), asked.top or 1), item) for item in outputs[0])
+        best = [Classification(ids, tuple(map(str, ids)), item[ids]) for ids, item in ranked]
+        return [x if asked.threshold is None else x[x.scores > asked.threshold] for x in best]
+    if not recipe or recipe.task == "features" or (recipe.task == "classify" and outputs[1:]):
+        return []
+    nhwc = model.layout == "nhwc"
+    size = (input_shape[-2], input_shape[-3]) if nhwc and len(input_shape) > 2 else (input_shape[-1], input_shape[-2])
+    reader = reader_for(recipe, [output.shape[1:] for output in outputs], size, nhwc)
+    return [reader(item, b"", Placement(size, size, (0, 0)), asked) for item in zip(*outputs, strict=True)]
 
 
 def match(output: np.ndarray, expected: np.ndarray, tolerance: float | None = None) -> Match:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from zoo.cli.tools.datasets import Sample, class_count, locator, predictions, select
+from zoo.cli.tools.datasets import Sample, locator, predictions, require_task, select
 from zoo.errors import Error, Notice
 from zoo.host.text import read_lines
 from zoo.model import Model
@@ -39,7 +39,8 @@ def read_samples(path: Path, photos: str | None = None, selection: str | None = 
 
 
 def evaluate(model: Model, samples: Sequence[Sample]) -> Accuracy:
-    classes = class_count(model, ("logits", "probabilities"), "Validate a detector against COCO's instances .json.")
+    require_task(model, "classify", "Validate a detector against COCO's instances .json.")
+    classes = len(model.labels or ())
     if stray := next((sample for sample in samples if sample.truth >= classes), None):
         raise Error(f"{stray.where} has class {stray.truth}, but the model's are 0 to {classes - 1}. Count from 0.")
     top1 = top5 = 0
