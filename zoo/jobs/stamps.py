@@ -41,6 +41,6 @@ def _status(path: str) -> bytes:
 def _contents(path: str) -> bytes:
     try:
         with Path(path).open("rb") as file:
-            return hashlib.file_digest(file, xxhash.xxh3_64).digest()  # type: ignore[arg-type]
+            return hashlib.file_digest(file, xxhash.xxh3_64).digest()
     except OSError:
         return _UNKNOWN
