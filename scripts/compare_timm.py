@@ -20,6 +20,7 @@ from PIL import Image
 
 import zoo
 from zoo.catalogue.pytorch import pytorch_name
+from zoo.host.files import write_whole
 from zoo.models.timm import architectures, pinned
 from zoo.vision import find_photos
 from zoo.weights.stored import count_values
@@ -173,7 +174,8 @@ def store() -> None:
         rounded = [[float(f"{value:.7g}") for value in part[:, :8].ravel()] for part in (logits, features)]
         stored[name] = dict(zip(("logits", "features"), rounded, strict=True))
     rows = ",\n".join(f" {json.dumps(name)}: {json.dumps(row)}" for name, row in stored.items())
-    checkpoints.ANSWERS.write_text(f"{{\n{rows}\n}}\n")
+    with write_whole(checkpoints.ANSWERS) as staged:
+        staged.write_text(f"{{\n{rows}\n}}\n")
 
 
 @main.command()
