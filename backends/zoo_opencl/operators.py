@@ -6,8 +6,8 @@ from zoo.graph import Tensor, ops
 # The cases of `activate` in epilogue.cl, of `combine` in elementwise.cl, and of pool.cl and reduce.cl.
 FUNCTIONS: dict[type[ops.Op], tuple[str, ...]] = {
     ops.Unary: (
-        "abs", "clip", "elu", "erf", "exp", "gelu", "hard_swish", "leaky_relu", "linear", "log", "power", "sigmoid",
-        "softplus", "sqrt", "square", "swish", "tanh",
+        "abs", "clip", "elu", "erf", "exp", "gelu", "gelu_tanh", "hard_swish", "leaky_relu", "linear", "log", "power",
+        "sigmoid", "softplus", "sqrt", "square", "swish", "tanh",
     ),
     ops.Binary: ("add", "sub", "mul", "div", "max", "min", "prelu"),
     ops.Pool: ("max", "average", "l2"),

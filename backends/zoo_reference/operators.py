@@ -25,6 +25,7 @@ UNARY: dict[str, Callable[[Array, np.float32, np.float32], Array]] = {
     "erf": lambda x, a, b: _erf(x),
     "exp": lambda x, a, b: np.exp(x),
     "gelu": lambda x, a, b: x * (1 + _erf(x / math.sqrt(2))) / 2,
+    "gelu_tanh": lambda x, a, b: x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))) / 2,
     "hard_swish": lambda x, a, b: x * np.clip(x + 3, 0, 6) / 6,
     "leaky_relu": lambda x, a, b: np.where(x > 0, x, a * x),
     "linear": lambda x, a, b: a * x + b,

@@ -10,4 +10,4 @@ def _marked(case):
 @pytest.mark.parametrize("case", [_marked(case) for case in cases()])
 def test_conformance(case):
     outcome = check_case("neon", case)
-    assert outcome.status == "claimed", str(outcome)
+    assert outcome.status == "claimed" or (case.may_decline and not outcome.problems), str(outcome)

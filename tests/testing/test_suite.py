@@ -238,7 +238,7 @@ def test_quick_cases_reach_every_operator_in_every_type(dtype):
     graphs = [case.graph() for case in cases(dtypes=dtype, quick=True)]
     reached = {type(node.op) for graph in graphs for node in graph.nodes if dtype in (node.dtype, node.inputs[0].dtype)}
     every = {*ops.Op.__subclasses__(), *ops.Filter.__subclasses__()}
-    assert every - reached == {ops.Input, ops.Parameter, ops.Constant, ops.Filter}
+    assert every - reached == {ops.Input, ops.Parameter, ops.Constant, ops.Filter, ops.Host}
 
 
 def test_integer_cases_are_not_all_saturated_or_constant():

@@ -6,7 +6,11 @@ from zoo.graph.types import DType, TensorType
 
 
 def encode(values: np.ndarray, type: TensorType) -> np.ndarray:
-    """Real values as `type` stores them. Ties round to even; integers saturate, and take NaN to their minimum."""
+    """Real values as `type` stores them. Ties round to even; integers saturate, and take NaN to their minimum.
+
+    A finite value that is too large for f16 becomes NaN. As infinity, a later division, sigmoid or clip could turn it
+    into a finite wrong answer.
+    """
     values = np.asarray(values, np.float32)
     if type.quantization:
         limits = np.iinfo(type.dtype.storage)
@@ -16,6 +20,11 @@ def encode(values: np.ndarray, type: TensorType) -> np.ndarray:
         bits = values.view(np.uint32)
         rounded = (bits + np.uint32(0x7FFF) + (bits >> 16 & 1)) >> 16
         return np.where(np.isnan(values), 0x7FC0, rounded).astype(np.uint16)
+    if type.dtype == DType.F16:
+        with np.errstate(over="ignore"):
+            halves = values.astype(np.float16)
+        halves[np.isinf(halves) & np.isfinite(values)] = np.nan
+        return halves
     return values.astype(type.dtype.storage, copy=False)
 
 

@@ -21,8 +21,8 @@ NO_PADDING: Padding = ((0, 0), (0, 0))
 
 Role = Literal["weights", "bias", "scale", "shift", "mean", "variance"]
 UnaryFunction = Literal[
-    "abs", "clip", "elu", "erf", "exp", "gelu", "hard_swish", "leaky_relu", "linear", "log", "power", "sigmoid",
-    "softplus", "sqrt", "square", "swish", "tanh",
+    "abs", "clip", "elu", "erf", "exp", "gelu", "gelu_tanh", "hard_swish", "leaky_relu", "linear", "log", "power",
+    "sigmoid", "softplus", "sqrt", "square", "swish", "tanh",
 ]  # fmt: skip
 BinaryFunction = Literal["add", "sub", "mul", "div", "max", "min", "prelu"]
 PoolKind = Literal["max", "average", "l2"]

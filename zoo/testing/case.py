@@ -48,6 +48,7 @@ class Case:
     dtypes: tuple[DType, ...] = DTYPES  # those in which it makes sense
     # "nodes": all of them take `dtype`, inputs and outputs too. "model": as `zoo.load` would. "built": `build` did it.
     typing: str = "nodes"
+    may_decline: bool = False  # it is beyond what a complete backend must run, but must not be wrong if it is run
     per_tensor: bool = False  # for u8: weights have an offset, and no two tensors share a scale, as in older files
 
     @property

@@ -10,7 +10,7 @@ from zoo.errors import Error
 from zoo.graph import DType
 from zoo.quantization.conversion import number_type
 from zoo.testing.case import DTYPES, Case
-from zoo.testing.catalogue import filters, networks, numbers, operators
+from zoo.testing.catalogue import filters, networks, numbers, operators, transformers
 from zoo.testing.checking import check_case
 from zoo.testing.report import Report
 
@@ -27,10 +27,14 @@ FAMILIES: Mapping[str, Callable[[], Iterable[Case]]] = {
     "unary": operators.unary,
     "binary": operators.binary_functions,
     "softmax": operators.softmaxes,
+    "norm": transformers.norms,
+    "attention": transformers.attentions,
+    "product": transformers.products,
     "resize": operators.resizes,
     "copy": operators.copies,
     "convert": numbers.conversions,
     "extreme": numbers.extremes,
+    "sum": numbers.long_sums,
     "fusion": networks.fusions,
     "block": networks.blocks,
     "model": networks.models,
@@ -86,7 +90,7 @@ def conformance(
     @pytest.mark.parametrize("case", _select(backend, match, families, dtypes, quick), ids=lambda case: case.id)
     def test(case: Case) -> None:
         outcome = check_case(backend, case, nonfinite=nonfinite, options=options)
-        if outcome.problems or (complete and outcome.reasons):
+        if outcome.problems or (complete and outcome.reasons and not case.may_decline):
             pytest.fail(str(outcome), pytrace=False)
         if outcome.status == "declined":
             pytest.skip("; ".join(outcome.reasons))

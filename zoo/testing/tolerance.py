@@ -11,6 +11,10 @@ F32_NOISE = 1e-5  # covers another order of summing, and a polynomial in place o
 WINOGRAD_NOISE = 1e-4
 ROUNDOFF = {DType.BF16: 2.0**-8, DType.F16: 2.0**-11}  # the most that one rounding moves a value, as a share of it
 
+_SUMMING = (
+    ops.Filter | ops.MatMul | ops.BatchMatMul | ops.Attention | ops.Normalize | ops.Pool | ops.Reduce | ops.Resize
+)
+
 
 @dataclass(frozen=True)
 class Tolerance:
@@ -63,7 +67,8 @@ def departures(
     with np.errstate(all="ignore"):
         real, rounded = decode(got, type), decode(encode(want, type), type)
         close = (np.abs(real - want) <= allowed) & np.isfinite(want)
-    right = close | (real == rounded) | (np.isnan(real) & np.isnan(want))
+    right = close | (real == rounded) | (np.isnan(real) & np.isnan(rounded))
+    right |= np.isnan(rounded) & (real == np.copysign(np.inf, want)) & np.isfinite(want)  # IEEE's f16 overflow
     if lenient:
         right |= (np.isnan(real) & np.isinf(want)) | (np.isinf(real) & np.isnan(want))
     return ~right
@@ -78,7 +83,7 @@ def _selects(node: Tensor) -> bool:
 
 
 def _sums(node: Tensor) -> bool:
-    return not _selects(node) and isinstance(node.op, ops.Filter | ops.MatMul | ops.Pool | ops.Reduce | ops.Resize)
+    return not _selects(node) and isinstance(node.op, _SUMMING)
 
 
 def _is_exact_on_integers(node: Tensor) -> bool:

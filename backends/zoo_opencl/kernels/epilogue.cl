@@ -10,6 +10,7 @@ INLINE float4 activate(int function, float4 x, float a, float b) {
     case ERF: return erf(x);
     case EXP: return exp(x);
     case GELU: return x * (1 + erf(x / M_SQRT2_F)) / 2;
+    case GELU_TANH: return x / (1 + exp(-1.59576912f * x * (1 + 0.044715f * x * x)));  // 2 sqrt(2 / pi)
     case HARD_SWISH: return x * smaller(larger(x + 3, 0), 6) / 6;
     case LINEAR: return times(x, a) + b;
     case LOG: return log(x);

@@ -158,6 +158,12 @@ def _gelu(out: Writer, x: str, a: float, b: float) -> str:
     return out.emit("Mul", out.emit("Mul", x, gate), 0.5)
 
 
+def _gelu_tanh(out: Writer, x: str, a: float, b: float) -> str:
+    cubic = out.emit("Add", x, out.emit("Mul", out.emit("Pow", x, 3.0), 0.044715))
+    gate = out.emit("Add", out.emit("Tanh", out.emit("Mul", cubic, math.sqrt(2 / math.pi))), 1.0)
+    return out.emit("Mul", out.emit("Mul", x, gate), 0.5)
+
+
 def _times(out: Writer, x: str, factor: float) -> str:
     return x if factor == 1 else out.emit("Mul", x, float(factor))
 
@@ -166,6 +172,7 @@ SPELLINGS: dict[str, Callable[[Writer, str, float, float], str]] = {
     "clip": _clip,
     "elu": lambda out, x, a, b: out.emit("Elu", x, alpha=a),
     "gelu": _gelu,
+    "gelu_tanh": _gelu_tanh,
     "hard_swish": lambda out, x, a, b: out.emit("HardSwish", x),
     "leaky_relu": lambda out, x, a, b: out.emit("LeakyRelu", x, alpha=a),
     "linear": lambda out, x, a, b: out.emit("Add", _times(out, x, a), b),

@@ -5,7 +5,20 @@ from functools import partial
 
 import numpy as np
 
-from zoo.graph import DType, Quantization, Shape, Tensor, TensorType, apply, constant, dequantize, ops, quantize
+from zoo.graph import (
+    DType,
+    Quantization,
+    Shape,
+    Tensor,
+    TensorType,
+    apply,
+    constant,
+    dequantize,
+    ops,
+    quantize,
+    relu6,
+    sigmoid,
+)
 from zoo.testing.case import Case, dense
 
 _BYTES = Quantization(1.0)
@@ -73,6 +86,55 @@ def _large_average(x: Tensor, op: ops.Op) -> Tensor:
     return apply(op, quantize(x + 2000, DType.F16))
 
 
+def _flat(random: np.random.Generator, type: TensorType) -> np.ndarray:
+    """Every addition to a running sum rounds the same way, so its error grows with the count."""
+    return np.full(type.shape, 3.7, np.float32)
+
+
+def _squashed_overflow(x: Tensor, layer: str) -> list[Tensor]:
+    """Some of the layer's values pass 65,504. Kept as infinity, they would come out as 1, 6 or 0."""
+    narrow = quantize(x * 200, DType.F16)
+    if layer == "conv":
+        weights = constant(256 * np.eye(x.shape[-1])[..., None, None], "weights", DType.F16)
+        large = apply(ops.Conv(), narrow, weights, constant(np.zeros(x.shape[-1])))
+    else:
+        large = narrow * 256 if layer == "mul" else quantize(x * 51200, DType.F16)
+    small = dequantize(large) * 1e-5
+    return [sigmoid(small), relu6(small), 1 / (small * small + 1)]
+
+
+def long_sums() -> Iterator[Case]:
+    case = partial(Case, draw=_flat, dtypes=(DType.F32, DType.BF16))
+    for label, op, shape in [
+        ("mean", ops.Reduce("mean", (1, 2)), (720, 1280, 1)),
+        ("mean", ops.Reduce("mean", (1, 2)), (240, 320, 17)),
+        ("mean", ops.Reduce("mean", (1, 2, 3)), (540, 960, 3)),
+        ("sum", ops.Reduce("sum", (1,)), (1_000_003,)),
+        ("average", ops.Pool("average", (300, 400), (1, 1)), (300, 400, 2)),
+        ("l2", ops.Pool("l2", (300, 400), (1, 1)), (300, 400, 2)),
+    ]:
+        yield case(f"{label}-{'x'.join(map(str, shape))}", partial(apply, op), [shape])
+    yield Case("softmax-1000003", _softmax_times_count, [(1_000_003,)], _two_levels, dtypes=(DType.F32,))
+    # More than 2^24 steps in all, which f32 no longer counts one by one.
+    yield Case(
+        "mean-400x400x3", partial(apply, ops.Reduce("mean", (1, 2))), [(400, 400, 3)], _bright, dtypes=(DType.U8,)
+    )
+
+
+def _two_levels(random: np.random.Generator, type: TensorType) -> np.ndarray:
+    values = np.zeros(type.shape, np.float32)
+    values[:, 0] = 1
+    return values
+
+
+def _bright(random: np.random.Generator, type: TensorType) -> np.ndarray:
+    return random.uniform(2, 3, type.shape).astype(np.float32)
+
+
+def _softmax_times_count(x: Tensor) -> Tensor:
+    return apply(ops.Softmax(), x) * x.shape[-1]
+
+
 def extremes() -> Iterator[Case]:
     case = partial(Case, dtypes=(DType.U8,), typing="built")
     padded = partial(ops.Conv, padding=((1, 1), (1, 1)))
@@ -87,6 +149,17 @@ def extremes() -> Iterator[Case]:
             name = f"{label}-offset{offset}-{'i8' if weight_offset is None else f'u8-offset{weight_offset}'}"
             build = partial(_deep_sum, op=op, shape=weights, offset=offset, weight_offset=weight_offset)
             yield case(name, build, [shape], _saturated, quick=label in ("pointwise", "depthwise") and not offset)
+    for label, op, shape, weights in [
+        ("conv", ops.Conv(), (3, 3, 4096), (5, 4096, 3, 3)),
+        ("matmul", ops.MatMul(), (70000,), (5, 70000)),
+    ]:
+        for weight_offset in (None, 0):
+            name = f"{label}-sum-beyond-int32-{'i8' if weight_offset is None else 'u8'}"
+            build = partial(_deep_sum, op=op, shape=weights, offset=0, weight_offset=weight_offset)
+            yield case(name, build, [shape], _saturated, may_decline=True)
+    for layer in ("quantize", "mul", "conv"):
+        build = partial(_squashed_overflow, layer=layer)
+        yield case(f"overflow-{layer}", build, [(4, 5, 19)], dtypes=(DType.F16,), quick=layer == "conv")
     for ratio in (1e-12, 3e-8, 0.25, 0.5, 3.0, 1000.0):
         yield case(f"ratio{ratio}", partial(_rescaled, ratio=ratio), [(8, 9, 1)], quick=ratio == 3)
     for label, op in [("mean", ops.Reduce("mean", (1, 2))), ("pool", ops.Pool("average", (7, 7), (1, 1)))]:
