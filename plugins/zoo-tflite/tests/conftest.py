@@ -39,6 +39,20 @@ class File:
         self.graph.inputs.append(self.map((1, *shape), **steps))
         return self.graph.inputs[-1]
 
+    def open(self, tensor, *axes):
+        """Leaves sizes open, and stores the placeholder 1 for them, as converters do."""
+        tensor = self.graph.tensors[tensor]
+        tensor.shapeSignature = [-1 if axis in axes else size for axis, size in enumerate(tensor.shape)]
+        tensor.shape = [abs(size) for size in tensor.shapeSignature]
+
+    def step(self, operator, *inputs, kind=None, table=None, **options):
+        """`apply`, with a placeholder for the result's shape."""
+        result = self.map([1]) if kind is None else self.add([1], kind)
+        return self.apply(operator, inputs, [result], table, **options)
+
+    def scalar(self, value, kind="int32"):
+        return self.add([], kind, values=np.array(value))
+
     def integers(self, *values):
         return self.add(np.shape(values), "int32", values=np.array(values))
 
@@ -59,15 +73,19 @@ class File:
             [shape[axis]], "int32", scales / 32, values=self.random.integers(-9999, 9999, shape[axis])
         )
 
-    def apply(self, operator, inputs, outputs, table=None, **options):
+    def apply(self, operator, inputs, outputs, table=None, custom=None, **options):
         """`outputs` is a shape without the batch, or a list of tensors."""
         outputs = outputs if isinstance(outputs, list) else [self.map((1, *outputs))]
-        code = getattr(schema.BuiltinOperator, operator)
+        code = getattr(schema.BuiltinOperator, "CUSTOM" if custom else operator)
         node = schema.OperatorT(opcodeIndex=len(self.model.operatorCodes), inputs=list(inputs), outputs=outputs)
         if table:
             node.builtinOptionsType = getattr(schema.BuiltinOptions, f"{table}Options")
             node.builtinOptions = getattr(schema, f"{table}OptionsT")(**options)
         self.model.operatorCodes.append(schema.OperatorCodeT(builtinCode=code, deprecatedBuiltinCode=min(code, 127)))
+        if operator == "BROADCAST_TO":
+            self.model.operatorCodes[-1].version = 2  # its first
+        if custom:
+            self.model.operatorCodes[-1].customCode, node.customOptions = operator, list(custom)
         self.graph.operators.append(node)
         self.graph.outputs = outputs
         return outputs[0]
@@ -84,22 +102,41 @@ class LiteRT:
 
     def __init__(self, path, kernels="AUTO"):
         self.interpreter = Interpreter(str(path), num_threads=1, experimental_op_resolver_type=OpResolverType[kernels])
-        self.interpreter.allocate_tensors()
         self.inputs, self.outputs = self.interpreter.get_input_details(), self.interpreter.get_output_details()
 
     def __call__(self, *arrays):
+        for port, values in zip(self.inputs, arrays, strict=True):
+            self.interpreter.resize_tensor_input(port["index"], values.shape)
+        self.interpreter.allocate_tensors()
         for port, values in zip(self.inputs, arrays, strict=True):
             scale, offset = port["quantization"]
             stored = np.rint(values / scale) + offset if scale else values
             self.interpreter.set_tensor(port["index"], stored.astype(port["dtype"]))
         self.interpreter.invoke()
         stored = [(self.interpreter.get_tensor(port["index"]), *port["quantization"]) for port in self.outputs]
-        return [(values.astype(np.float32) - offset) * (scale or 1) for values, scale, offset in stored]
+        return [(values.astype(np.float32) - offset) * scale if scale else values for values, scale, offset in stored]
 
 
 @pytest.fixture(scope="session")
 def litert():
     return LiteRT
+
+
+@pytest.fixture(scope="session")
+def agree():
+    """Checks a model of a file against LiteRT's reference kernels, and gives the results."""
+
+    def check(model, path, *arrays, step=0, kernels="BUILTIN_REF"):
+        results = model(*arrays)
+        results = results if isinstance(results, tuple) else (results,)
+        oracle = LiteRT(path, kernels)
+        for got, expected, port in zip(results, oracle(*arrays), oracle.outputs, strict=True):
+            allowed = step or port["quantization"][0]  # the two may round a tie apart
+            np.testing.assert_allclose(got, expected, rtol=1e-5, atol=allowed + 1e-5, strict=True)
+            assert abs(np.mean(got.astype(float) - expected)) < allowed / 3 + 1e-5
+        return results
+
+    return check
 
 
 @pytest.fixture

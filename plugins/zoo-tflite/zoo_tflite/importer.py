@@ -1,103 +1,119 @@
-"""Builds the graph of a `.tflite` file. It takes and gives float32, whatever the file computes in."""
+"""Turns a `.tflite` file into a network: it settles the inputs' shapes, the outputs, and what a batch means."""
 
-import struct
+import difflib
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from numbers import Integral
 from pathlib import Path
 
-import tflite
-
 import zoo
-from zoo.graph import Graph, Tensor, dequantize, input, quantize
-from zoo_tflite.file import Operator, Slot, Subgraph, parse
-from zoo_tflite.layer import Layer
-from zoo_tflite.operators import CONVERTERS
+from zoo.graph import Shape
+from zoo_tflite.batching import mixes_items
+from zoo_tflite.model import Model, Slot
+from zoo_tflite.parsing import parse, pin
+from zoo_tflite.reading import Reading
 
-MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError, struct.error)
-FILE_BYTES = 2**31
-NODES_NAMED = 5  # for each reason in the error
+_TYPICAL_SIDE = 256  # for a size that the file leaves open, and stores as 1
 
 
-def read(path: Path) -> zoo.Network:
-    subgraph = _open(path)
+def read(path: Path, shapes: Mapping[str, Sequence[int]], outputs: Sequence[str] | None) -> zoo.Network:
+    file = pin(path)
+    model = parse(file)
     try:
-        graph = _build(subgraph)
+        if not model.inputs:
+            raise zoo.Error("It has no inputs. Convert it again.")
+        if outputs:
+            model = replace(model, outputs=[_named(model, name) for name in outputs])
+        return replace(_first_network(_pruned(model), *_input_shapes(model, shapes)), pinned=(file,))
     except zoo.Error as error:
-        raise zoo.Error(f"Cannot import {path}: {error}") from None
-    shape = graph.inputs[0].shape
-    channels_first = len(shape) == 4 and shape[1] == 3 and shape[3] > 4  # as converters from PyTorch leave it
-    return zoo.Network(graph, layout="nchw" if channels_first else "nhwc")
+        raise zoo.Error(f"Cannot import {path}. {error}") from None
 
 
-def _open(path: Path) -> Subgraph:
+def _named(model: Model, name: str) -> Slot:
+    slots = [*model.inputs, *(slot for operator in model.operators for slot in operator.outputs)]
+    found = [slot for slot in slots if slot.name == name]
+    if len(found) == 1:
+        return found[0]
+    similar = difflib.get_close_matches(name, {slot.name for slot in slots} - {name})
+    hint = f"Similar names: {', '.join(map(repr, similar))}." if similar else "`zoo info` lists them."
+    raise zoo.Error(f"It has {len(found) or 'no'} tensors named {name!r}. {hint}")
+
+
+def _pruned(model: Model) -> Model:
+    """Without the operators that no output needs."""
+    needed, kept = set(model.outputs), []
+    for operator in reversed(model.operators):
+        if not needed.isdisjoint(operator.outputs):
+            kept.append(operator)
+            needed.update(filter(None, operator.inputs))
+    return replace(model, operators=kept[::-1])
+
+
+def _input_shapes(model: Model, shapes: Mapping[str, Sequence[int]]) -> tuple[list[Shape], list[Shape]]:
+    """Each input's shape and open axes, once `shapes=` has closed some."""
+    names = [slot.name for slot in model.inputs]
+    if not isinstance(shapes, Mapping) or not shapes.keys() <= set(names):
+        raise zoo.Error(f"shapes= takes a shape for each of some inputs, by name. The inputs are {names}.")
+    found, open_axes = [], []
+    for slot in model.inputs:
+        found.append(_checked_shape(slot, shapes[slot.name]) if slot.name in shapes else slot.shape)
+        open_axes.append(() if slot.name in shapes else slot.open_axes)
+    return found, open_axes
+
+
+def _checked_shape(slot: Slot, given: Sequence[int]) -> Shape:
+    whole = isinstance(given, Sequence) and all(isinstance(size, Integral) and size > 0 for size in given)
+    fixed_axes = set(range(len(slot.shape))) - set(slot.open_axes)
+    if not whole or len(given) != len(slot.shape) or any(given[axis] != slot.shape[axis] for axis in fixed_axes):
+        sizes = ", ".join(str(size) if axis in fixed_axes else "any" for axis, size in enumerate(slot.shape))
+        remedy = "Give the batch too, and change only the open sizes" if slot.open_axes else "Convert it at that size"
+        raise zoo.Error(f"Its input {slot.name!r} has the shape ({sizes}), not {given!r}. {remedy}.")
+    return tuple(map(int, given))
+
+
+def _first_network(model: Model, stored: list[Shape], open_axes: list[Shape]) -> zoo.Network:
+    shapes, reading = _typical_reading(model, stored, open_axes)
+    # An open batch whose items stay apart is zoo's own batch. Otherwise it is just another open size.
+    has_open_batch = any(0 in axes for axes in open_axes)
+    if has_open_batch and not mixes_items(reading, shapes):
+        open_axes = [tuple(axis for axis in axes if axis) for axes in open_axes]
+    network = _network(reading, shapes)
+    if not any(open_axes):
+        return network
+    return replace(network, open_axes=tuple(open_axes), resized=lambda other: _network(Reading(model, other), other))
+
+
+def _typical_reading(model: Model, stored: list[Shape], open_axes: list[Shape]) -> tuple[list[Shape], Reading]:
+    """An open batch becomes 1. Other open sizes keep what the file stores, unless that is the placeholder 1."""
+
+    def filled(side: int) -> list[Shape]:
+        shapes = list(map(list, stored))
+        for shape, axes in zip(shapes, open_axes, strict=True):
+            for axis in axes:
+                if axis == 0 or shape[axis] <= 1:
+                    shape[axis] = side if axis else 1
+        return list(map(tuple, shapes))
+
     try:
-        if (size := path.stat().st_size) > FILE_BYTES:
-            raise zoo.Error(f"{path} has {size:,} bytes, and the limit is {FILE_BYTES:,}. Use a smaller model.")
-        content = path.read_bytes()
-    except OSError as error:
-        raise zoo.Error(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-    if not tflite.Model.ModelBufferHasIdentifier(content, 0):
-        raise zoo.Error(f"{path} is no TFLite model. Download or convert it again.")
-    try:
-        return parse(content)
-    except MALFORMED:
-        raise zoo.Error(f"{path} is cut short or damaged. Download or convert it again.") from None
+        return filled(_TYPICAL_SIDE), Reading(model, filled(_TYPICAL_SIDE))
+    except zoo.Error as error:
+        if filled(1) == filled(_TYPICAL_SIDE):
+            raise
+        with suppress(zoo.Error):
+            return filled(1), Reading(model, filled(1))
+        tried = f"Its open sizes were taken as {_TYPICAL_SIDE}: if it needs others, give them in shapes=."
+        raise zoo.Error(f"{error} {tried}") from None
 
 
-def _build(subgraph: Subgraph) -> Graph:
-    if not subgraph.inputs or any(slot.shape[:1] != (1,) for slot in subgraph.inputs):
-        raise zoo.Error("its inputs must have a batch of 1. Convert it with one; any batch size then runs.")
-    inputs = [input(slot.shape[1:], slot.name) for slot in subgraph.inputs]
-    computed = {
-        slot: quantize(x, slot.quantization, x.name) if slot.quantization else x
-        for slot, x in zip(subgraph.inputs, inputs, strict=True)
-    }
-    expanded: dict[Slot, Slot] = {}
-    refused: dict[tuple[str, str], list[str]] = {}
-    for operator in subgraph.operators:
-        if _is_shape_arithmetic(operator, subgraph):
-            continue
-        try:
-            layer = Layer(operator, computed, expanded)
-            if operator.kind == "DEQUANTIZE" and layer.slot(0) not in computed:
-                expanded[layer.output] = layer.slot(0)
-            else:
-                computed.update(zip(operator.outputs, _convert(layer), strict=True))
-        except (zoo.Error, *MALFORMED) as error:
-            refused.setdefault((operator.kind, str(error).rstrip(".")), []).extend(x.name for x in operator.outputs[:1])
-            computed.update((slot, _stand_in(slot)) for slot in operator.outputs)
-    if refused:
-        raise zoo.Error(_report(refused))
-    if missing := [slot.name for slot in subgraph.outputs if slot not in computed]:
-        raise zoo.Error(f"the outputs {missing} are not computed from the inputs. Convert it without them.")
-    return Graph(inputs, [dequantize(computed[slot], slot.name) for slot in subgraph.outputs])
-
-
-def _is_shape_arithmetic(operator: Operator, subgraph: Subgraph) -> bool:
-    """Nothing needs its result, since the file declares the shapes that it leads to."""
-    return bool(operator.outputs) and all(x.type == "int32" and x not in subgraph.outputs for x in operator.outputs)
-
-
-def _convert(layer: Layer) -> list[Tensor]:
-    if layer.operator.kind not in CONVERTERS:
-        raise zoo.Error("the operator is not supported")
-    if any(slot.shape[:1] != (1,) for slot in layer.operator.outputs):
-        raise zoo.Error("it changes the batch axis")
-    results = CONVERTERS[layer.operator.kind](layer)
-    results = results if isinstance(results, list) else [results]
-    for slot, x in zip(layer.operator.outputs, results, strict=True):
-        if x.shape != slot.shape:
-            raise zoo.Error(f"it gives the shape {x.shape}, and the file declares {slot.shape}")
-    return results
-
-
-def _stand_in(slot: Slot) -> Tensor:
-    """For a refused operator's output, so that those after it are still checked."""
-    x = input([max(size, 1) for size in slot.shape[1:]], slot.name)
-    return quantize(x, slot.quantization) if slot.type in ("uint8", "int8") and slot.quantization else x
-
-
-def _report(refused: dict[tuple[str, str], list[str]]) -> str:
-    lines = ["these operators are not supported:"]
-    for (kind, reason), names in refused.items():
-        others = f" and {len(names) - NODES_NAMED} more" if len(names) > NODES_NAMED else ""
-        lines.append(f"  {kind} at {', '.join(map(repr, names[:NODES_NAMED]))}{others}: {reason}")
-    return "\n".join([*lines, "Convert the model without them."])
+def _network(reading: Reading, shapes: Sequence[Shape]) -> zoo.Network:
+    if not reading.fixed_batch and not reading.outputs_lead_with_batch:
+        reading = Reading(reading.model, shapes, fixed_batch=True)
+    first = shapes[0]
+    channels_first = len(first) == 4 and first[1] == 3 and first[3] > 4  # as converters from PyTorch leave it
+    return zoo.Network(
+        reading.graph(),
+        layout="nchw" if channels_first else "nhwc",
+        fixed_batch=reading.fixed_batch,
+        metadata=reading.model.metadata,
+    )
