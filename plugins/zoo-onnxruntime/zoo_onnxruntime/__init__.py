@@ -15,6 +15,7 @@ from zoo.graph import Graph, Tensor, apply, clip, ops
 
 SUFFIX = "ExecutionProvider"
 LONGEST_UNCUT_SUM = 128
+LONGEST_ACCURATE_SUM = 4096
 OPERATORS = {
     ops.Attention, ops.BatchMatMul, ops.Binary, ops.Concat, ops.Conv, ops.Deconv, ops.MatMul, ops.Normalize, ops.Pad,
     ops.Pool, ops.Reduce, ops.Reshape, ops.Resize, ops.Slice, ops.Softmax, ops.Transpose, ops.Unary,
@@ -40,6 +41,29 @@ def keep_nonfinite(node: Tensor, inputs: tuple[Tensor, ...]) -> Tensor | None:
         return replace(node, inputs=inputs) + apply(ops.Reduce("sum", node.op.axes), clip(x, 0, 0))
     # Its pools start from the lowest finite number. No half of a value is as low, and twice it is minus infinity.
     return replace(node, inputs=(x * 0.5,)) * 2 + apply(replace(node.op, function="average"), clip(x, 0, 0))
+
+
+def sum_by_axes(node: Tensor, inputs: tuple[Tensor, ...]) -> Tensor | None:
+    """The runtime keeps one running sum, which drifts over a large map."""
+    if not isinstance(node.op, ops.Reduce) or node.op.function not in ("sum", "mean"):
+        return None
+    (x,) = inputs
+    if x.type.size // node.type.size <= LONGEST_ACCURATE_SUM:
+        return None
+    for axis in reversed(node.op.axes):
+        x = apply(ops.Reduce(node.op.function, (axis,)), x)
+    return replace(x, name=node.name)
+
+
+def longest_running_sum(node: Tensor) -> int:
+    match node.op:
+        case ops.Reduce("sum" | "mean", axes):
+            return max(node.inputs[0].shape[axis] for axis in axes)
+        case ops.Pool("average" | "l2", (height, width)):
+            return height * width
+        case ops.Softmax():
+            return node.shape[-1]
+    return 0
 
 
 def sums_follow_threads(node: Tensor) -> bool:
@@ -79,6 +103,8 @@ class OnnxRuntime(Backend):
             return None
         if isinstance(node.op, ops.Resize) and node.op.mode == "bilinear":
             return "its bilinear resize spreads a NaN to pixels of no weight, which only fast_math allows"
+        if longest_running_sum(node) > LONGEST_ACCURATE_SUM:
+            return "so long a sum would drift, which only fast_math allows"
         if self.provider == f"CPU{SUFFIX}" and sums_follow_threads(node):
             return "the last bits would depend on the thread count, which only fast_math allows"
         return None
@@ -90,7 +116,7 @@ class OnnxRuntime(Backend):
         options.intra_op_num_threads = self.settings.threads
         options.add_session_config_entry("session.force_spinning_stop", "1")  # the next region may need the cores
         providers = [(self.provider, dict(self.settings.options.get("provider_options", {})))]
-        graph = region if self.settings.fast_math else region.rewrite(keep_nonfinite)
+        graph = region if self.settings.fast_math else region.rewrite(sum_by_axes).rewrite(keep_nonfinite)
         model = export(graph, batch=1).SerializeToString()
         try:
             session = self.runtime.InferenceSession(model, options, providers, enable_fallback=False)
