@@ -113,7 +113,7 @@ def _pool(op: ops.Pool, x: Array) -> Array:
         return _windows(x, op.size, op.stride, op.reach, -np.inf).max(axis=(4, 5))
 
     def total(values: Array, padding: ops.Padding) -> Array:
-        return _windows(values, op.size, op.stride, padding, 0).sum(axis=(4, 5))
+        return _windows(values, op.size, op.stride, padding, 0).sum(axis=(4, 5), dtype=np.float64).astype(x.dtype)
 
     counted = np.pad(np.ones_like(x[:1, ..., :1]), ((0, 0), *op.padding, (0, 0)), constant_values=op.count_padding)
     count = total(counted, ((0, op.overhang[0]), (0, op.overhang[1])))
