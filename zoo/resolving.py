@@ -3,7 +3,6 @@
 import inspect
 import os
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
@@ -12,6 +11,7 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from zoo.catalogue import plugins, store
+from zoo.catalogue.classes import fit_classes
 from zoo.catalogue.errata import checkpoint_with_erratum, corrected
 from zoo.catalogue.features import with_features
 from zoo.catalogue.network import Importer, ModelSpec, Network, Published
@@ -30,7 +30,7 @@ from zoo.weights.binding import read_mapping
 from zoo.weights.checkpoints import read_safetensors
 from zoo.weights.folder import MANIFEST, read_folder
 from zoo.weights.seeded import random_weights
-from zoo.weights.stored import Misfit, Reader, count_values
+from zoo.weights.stored import Reader
 
 Source = str | os.PathLike[str] | Graph
 Weights = str | os.PathLike[str] | Mapping[str, ArrayLike] | None
@@ -193,16 +193,8 @@ def _from_catalogue(spec: ModelSpec, weights: Weights, options: dict[str, Any]) 
         network = replace(network, weights=cache(partial(read_folder, weights, allow_others=True)))
     if not _takes(spec.build, "classes"):
         return network, options
-    if _lacks_classifier(spec, network, options, weights):
-        options = options | {"classes": 0}
-    elif classes := _other_classes(spec, network, options):
-        options = options | {"classes": classes}
-    if "classes" in options:
-        network = replace(network, graph=spec.network(**options).graph)
-        if network.recipe and 0 in (options["classes"], _default_classes(spec)):
-            output = "logits" if options["classes"] else "features"
-            network = replace(network, recipe=replace(network.recipe, output=output))
-    return network, options
+    path = weights_path(weights)
+    return fit_classes(spec, network, options, is_checkpoint=bool(path and path.is_file()))
 
 
 def _with_weights(network: Network, weights: Weights, file: Path | None = None) -> Network:
@@ -242,41 +234,6 @@ def _reader(network: Network, weights: Weights) -> Reader:
     if isinstance(weights, str):
         return random_weights
     raise Error(f'weights= takes a folder, a checkpoint, a mapping or "random", not a {type(weights).__name__}.')
-
-
-def _default_classes(spec: ModelSpec) -> int:
-    return inspect.signature(spec.build).parameters["classes"].default
-
-
-def _lacks_classifier(spec: ModelSpec, network: Network, options: dict[str, Any], weights: Weights) -> bool:
-    """Whether a checkpoint holds exactly the model's other layers, as one saved with num_classes=0 does."""
-    path = weights_path(weights)
-    if "classes" in options or not (path and path.is_file() and callable(network.weights)):
-        return False
-    with suppress(Error):
-        network.weights(network.graph)
-        return False
-    try:
-        network.weights(spec.network(**options, classes=0).graph)
-    except Error:
-        return False
-    return True
-
-
-def _other_classes(spec: ModelSpec, network: Network, options: dict[str, Any]) -> int | None:
-    """The class count of fine-tuned weights, if the caller gave none and their shapes bear it out."""
-    assert callable(network.weights)
-    try:
-        network.weights(network.graph)
-    except Misfit as misfit:
-        given = options.get("classes", _default_classes(spec))
-        values, larger = count_values(network.graph), spec.network(**options | {"classes": given + 1}).graph
-        if not (classes := misfit.suits(values, given, count_values(larger) - values)):
-            raise
-        if "classes" in options or not misfit.by_name:
-            raise Error(f"{misfit} These weights would suit {classes} classes: try classes={classes}.") from None
-        return classes
-    return None
 
 
 def _final_recipe(asked: RecipeSource, own: Recipe | None, chooser: RecipeChooser) -> Recipe | None:

@@ -1,6 +1,7 @@
 """hf-hub: names, against a Hub on loopback."""
 
 import hashlib
+import json
 
 import pytest
 from huggingface_hub import constants
@@ -67,6 +68,13 @@ def test_a_repository_without_safetensors_is_refused_with_the_line_that_converts
     del hub.files[f"/me/pets/resolve/{COMMIT}/model.safetensors"]
     with pytest.raises(zoo.Error, match=r"save_for_hf\(timm.create_model\('hf-hub:me/pets'"):
         zoo.load("hf-hub:me/pets", "reference")
+
+
+def test_clip_weights_that_were_trained_with_another_activation_say_so(hub):
+    fields = config("vit_xsmall_patch16_clip_224", 512, pretrained={"notes": ["natively QuickGELU"]})
+    hub.files["/me/pets/resolve/main/config.json"] = json.dumps(fields).encode()
+    with pytest.warns(zoo.Notice, match="_clip_quickgelu"):
+        resolve("hf-hub:me/pets")
 
 
 @pytest.mark.parametrize(("name", "message"), [("me/cats", "Cannot fetch.*404.*HF_TOKEN"), ("a/b/c", "OWNER/NAME")])

@@ -12,6 +12,7 @@ from zoo.cli.measuring import report_accuracy
 from zoo.cli.options import COMPILING, PATH, POSITIVE, TARGET, Request, json_option, split_commas, takes_model
 from zoo.cli.output import say, say_json
 from zoo.cli.running_arrays import run_arrays
+from zoo.cli.running_embeddings import run_embeddings, saves_embeddings
 from zoo.cli.running_photos import run_photos
 from zoo.cli.running_video import run_video
 from zoo.cli.tools.inputs import are_photos, is_array, require_files
@@ -82,6 +83,9 @@ def run(request: Request, inputs: tuple[str, ...], plan: bool, as_json: bool, **
         return _run_job(request, inputs, as_json, plan, **options)
     if "tolerance" in given and "expected" not in given:
         raise click.UsageError("--tolerance is for --expected-output-filename.")
+    if saves_embeddings(request, inputs, flags["save"]):
+        _options_for(given, "embeddings", "save", "overwrite")
+        return run_embeddings(request, inputs, as_json, plan, flags["save"])
     if not are_photos(inputs) or is_array(flags["save"]) or given.keys() & {"expected", "batches"}:
         options = _options_for(given, "arrays", "save", "overwrite", "batches", "expected", "tolerance", *PREDICTING)
         options.pop("overwrite", None)  # arrays are always replaced

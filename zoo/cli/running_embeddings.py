@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import zoo
+from zoo.cli.advice import complain
 from zoo.cli.options import Request
 from zoo.cli.output import say, say_json
 from zoo.cli.tools.inputs import are_photos, photos_at
@@ -27,10 +28,10 @@ def run_embeddings(request: Request, inputs: Sequence[str], as_json: bool, plan:
     def report(error: zoo.Error) -> None:
         nonlocal errors
         errors += 1
-        say(f"Error: {error}", err=True)
+        complain("Error", error)
 
     photos = photos_at(inputs)  # before the model loads
-    saved = save_embeddings(request.load(plan), photos, save, on_error=report)
+    saved = save_embeddings(request.load(plan, for_photos=True), photos, save, on_error=report)
     if as_json:
         say_json({"embeddings": saved, "errors": errors})
     else:

@@ -17,7 +17,8 @@ from zoo.vision.recipe import Recipe
 
 THROUGH_ONNX = 'Export it with torch.onnx.export, and use zoo.load("model.onnx", recipe="config.json").'
 
-_FITS = {"center": "crop", "squash": "squash"}
+_FITS = {"center": "crop", "squash": "squash", "border": "border"}
+_FILTERS = ("bicubic", "bilinear", "lanczos", "hamming", "box", "nearest")
 _CLIP_PROJECTIONS = (512, 640, 768, 1024, 1280)
 
 
@@ -30,6 +31,7 @@ class Config:
     classes: int
     recipe: Recipe
     arguments: Mapping[str, Any]  # any others that timm's constructor was given
+    notes: str
 
 
 def read_config(path: Path, origin: str | None = None) -> Config:
@@ -74,8 +76,9 @@ def parse_config(fields: Any, origin: str) -> Config:
         (size[0], size[1]),
         (trained_size[0], trained_size[1]),
         classes,
-        _recipe(top, pretrained, architecture, classes),
+        _recipe(top, pretrained, architecture, classes, size),
         {key: value for key, value in arguments.items() if key not in ("img_size", "num_classes")},
+        str(pretrained.fields.get("notes", "")),
     )
 
 
@@ -110,9 +113,9 @@ class _Fields:
         return Error(f"{self.origin} has {key!r}: {shortened(repr(value), 80)}, which is not {wanted}. Correct it.")
 
 
-def _recipe(top: _Fields, pretrained: _Fields, architecture: str, classes: int) -> Recipe:
+def _recipe(top: _Fields, pretrained: _Fields, architecture: str, classes: int, size: list[int]) -> Recipe:
     mode, filter = pretrained.get("crop_mode", str, "center"), pretrained.get("interpolation", str)
-    if mode not in _FITS or filter not in ("bicubic", "bilinear"):
+    if mode not in _FITS or filter not in _FILTERS:
         key, value = ("crop_mode", mode) if mode not in _FITS else ("interpolation", filter)
         raise Error(
             f"{top.origin} has {key!r}: {shortened(repr(value), 80)}, which zoo lacks. Export the model with "
@@ -126,11 +129,16 @@ def _recipe(top: _Fields, pretrained: _Fields, architecture: str, classes: int) 
         labels = imagenet_labels()
     # CLIP's head projects into the space that it shares with text, and its outputs are no classes.
     is_projection = not labels and "clip" in f"{architecture}.{tag}" and classes in _CLIP_PROJECTIONS
-    mean, std, crop = pretrained.get("mean", list), pretrained.get("std", list), pretrained.get("crop_pct", int | float)
+    settings: dict[str, Any] = {
+        "output": "logits" if classes and not is_projection else "features",
+        "fit": _FITS[mode],
+        "mean": pretrained.get("mean", list),
+        "std": pretrained.get("std", list),
+        "crop": pretrained.get("crop_pct", int | float),
+        "size": size,
+    }
     try:
-        if is_projection or not classes:
-            return Recipe("features", _FITS[mode], filter, mean, std, crop)  # type: ignore[arg-type]
-        return Recipe("logits", _FITS[mode], filter, mean, std, crop, labels=labels)  # type: ignore[arg-type]
+        return Recipe(filter=filter, labels=labels if classes else None, **settings)
     except Error as error:
         raise Error(f"{top.origin}: {error}") from None
 

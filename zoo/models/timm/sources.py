@@ -1,13 +1,14 @@
 """Models from timm's checkpoints: in a folder, on the Hugging Face Hub, or with weights given apart."""
 
 import os
+import warnings
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from zoo.catalogue.network import ModelSpec, Network
 from zoo.catalogue.pytorch import pytorch_reader
-from zoo.errors import Error
+from zoo.errors import Error, Notice
 from zoo.graph import Graph
 from zoo.host import environment
 from zoo.host.pinning import PinnedFile
@@ -53,6 +54,13 @@ def from_hub(name: str) -> ModelSpec:
         return dict(pytorch_reader()(_hub_file(name, repository, commit, WEIGHTS), graph))
 
     config = read_config(path, f"The {CONFIG} of {name!r}")
+    if "QuickGELU" in config.notes and "quickgelu" not in config.architecture and config.recipe.output == "features":
+        warnings.warn(
+            f"{name!r} was trained with QuickGELU, but its config asks for GELU, which timm uses too. For the original "
+            "embeddings, save timm's _clip_quickgelu model of that tag with timm.models.save_for_hf, and load that.",
+            Notice,
+            stacklevel=2,
+        )
     summary = f"{config.architecture}, at commit {commit}"
     return from_config(name, config, read, summary=summary, config_digest=PinnedFile(path).digest)
 
