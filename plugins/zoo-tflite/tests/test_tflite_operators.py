@@ -224,6 +224,10 @@ def logic(f, x):
     f.graph.outputs = [either, f.step("LOGICAL_NOT", both, kind="bool")]
 
 
+def with_constant_output(f, x):
+    f.graph.outputs = [f.step("RELU", x), f.step("NEG", f.constant(5, 4))]
+
+
 def peaks(f, x):
     """As MoveNet finds each keypoint's cell, and reads another map there."""
     best = f.step("ARG_MAX", then("RESHAPE", [42, 4])(f, x), f.scalar(0), kind="int32", table="ArgMax", outputType=2)
@@ -374,6 +378,13 @@ CASES |= {
     "select-rows": (
         FLOAT,
         lambda f, x: f.step("SELECT", f.add([42], "bool", values=np.arange(42) % 3), FLAT(f, x), f.constant(42, 4)),
+    ),
+    "constant-output": (FLOAT, with_constant_output),
+    "rounded-constant": (
+        FLOAT,
+        lambda f, x: f.step(
+            "ADD", x, f.step("DEQUANTIZE", f.apply("QUANTIZE", [f.constant(4)], [f.map([4], kind="int8")]))
+        ),
     ),
     "logic": (FLOAT, logic),
     "peaks": (ALL, peaks),

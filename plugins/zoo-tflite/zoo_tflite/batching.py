@@ -24,6 +24,8 @@ def mixes_items(single: Reading, shapes: Sequence[Shape]) -> bool:
         several = Reading(model, batched)
     except zoo.Error:
         return False  # the file itself takes only one item, so a batch can mean nothing else
+    if any(isinstance(single.known.get(slot, slot), Slot) for slot in model.outputs):
+        return True  # a constant is given once for the whole batch
     return not all(
         _stays_apart(operator, slot, single, several) for operator in model.operators for slot in operator.outputs
     )

@@ -61,12 +61,24 @@ class Slot:
         return self.contents.read()
 
     def values(self) -> np.ndarray:
-        """What a constant stands for, as `dtype`."""
-        values = self.stored()
+        """What a constant stands for."""
+        return self.to_values(self.stored())
+
+    def to_values(self, stored: np.ndarray) -> np.ndarray:
         if len(self.scales):
-            along = [-1 if axis == self.axis else 1 for axis in range(values.ndim)]
-            values = (values - self.offsets.reshape(along)) * self.scales.reshape(along)
-        return np.asarray(values, self.dtype.storage)
+            scales, offsets = self._steps(stored.ndim)
+            stored = (stored - offsets) * scales
+        return np.asarray(stored, self.dtype.storage)
+
+    def to_stored(self, values: np.ndarray) -> np.ndarray:
+        if len(self.scales):
+            (scales, offsets), bounds = self._steps(values.ndim), np.iinfo(self.type)
+            values = np.clip(np.rint(values / scales) + offsets, bounds.min, bounds.max)
+        return np.asarray(values).astype(self.type)
+
+    def _steps(self, rank: int) -> tuple[np.ndarray, np.ndarray]:
+        along = [-1 if axis == self.axis else 1 for axis in range(rank)]
+        return self.scales.reshape(along), self.offsets.reshape(along)
 
     def digest(self) -> bytes:
         """Of `values`."""

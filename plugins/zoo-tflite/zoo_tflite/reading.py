@@ -40,8 +40,8 @@ class Reading:
 
     @property
     def outputs_lead_with_batch(self) -> bool:
-        results = (self.known.get(slot) for slot in self.model.outputs)
-        return all(x.shape[:1] == (1,) for x in results if isinstance(x, Value))
+        results = (self.known.get(slot, slot) for slot in self.model.outputs)
+        return all(isinstance(x, Ragged) or x.shape[:1] == (1,) for x in results)
 
     def graph(self) -> Graph:
         return Graph(self.inputs, list(map(self._output, self.model.outputs)))
@@ -53,7 +53,7 @@ class Reading:
         if isinstance(x, Slot):
             if not x.contents:
                 raise zoo.Error(f"Nothing computes the output {slot.name!r}. Convert the model again.")
-            raise zoo.Error(f"The output {slot.name!r} is a constant. Name the others in outputs=.")
+            return self._constant_output(x, slot.name)
         shape = (1, *x.shape) if self.fixed_batch else x.shape
         tensor = dequantize(x.tensor, slot.name) if x.tensor.type.quantization else x.tensor
         if tensor.shape == shape and tensor.name == slot.name:
@@ -62,6 +62,12 @@ class Reading:
             return apply(ops.Reshape(shape[1:]), tensor, name=slot.name)
         type = TensorType(shape, tensor.dtype)
         return host("reshape", lambda item: np.reshape(item, shape[1:]), tensor, type=type, name=slot.name)
+
+    def _constant_output(self, slot: Slot, name: str) -> Tensor:
+        """Such as a detector's anchors. Each item of a batch gets its own copy."""
+        type = TensorType((1, *slot.shape) if self.fixed_batch else slot.shape, slot.dtype)
+        values = slot.values().reshape(type.shape[1:])
+        return host("constant", lambda _: values, self.inputs[0], type=type, name=name)
 
 
 def _results(layer: Layer) -> Sequence[Operand]:

@@ -119,6 +119,7 @@ KERNELS = {
     "ARG_MAX": Kernel(lambda _, x, axis: x.argmax(axis.item()), sized_by=(1,), only_compares=True),
     "ARG_MIN": Kernel(lambda _, x, axis: x.argmin(axis.item()), sized_by=(1,), only_compares=True),
     "BATCH_MATMUL": Kernel(_matmul),
+    "CAST": Kernel(lambda _, x: x, on_stored=True),
     "CUMSUM": Kernel(_cumulative_sum),
     "SELECT": Kernel(_select),
     "SOFTMAX": Kernel(lambda options, x: np.exp(_log_softmax(x * options["Beta"]))),

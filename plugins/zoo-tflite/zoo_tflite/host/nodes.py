@@ -9,12 +9,11 @@ import numpy as np
 
 from zoo.graph import DType, Shape, Tensor, TensorType, dequantize, digest_of, host
 from zoo_tflite.host import arithmetic, detection, indexing
-from zoo_tflite.host.kernel import Kernel
 from zoo_tflite.layer import Layer, Operand
 from zoo_tflite.model import Contents, Operator, Slot
 from zoo_tflite.values import Ragged, Value, with_batch
 
-KERNELS = {**arithmetic.KERNELS, **detection.KERNELS, **indexing.KERNELS, "CAST": Kernel(lambda _, x: x)}
+KERNELS = {**arithmetic.KERNELS, **detection.KERNELS, **indexing.KERNELS}
 _OPAQUE = TensorType((1,), DType.OPAQUE)
 
 
@@ -89,18 +88,12 @@ def _compute_item(operator: Operator, arguments: Sequence[Any], *inputs: np.ndar
 
 
 def _compute(operator: Operator, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
-    if operator.kind == "CAST":
-        return [_cast(arrays[0], *operator.inputs, *operator.outputs)]  # type: ignore[arg-type]
-    results = KERNELS[operator.kind].compute(operator.options, *arrays)
-    results = results if isinstance(results, list) else [results]
-    return [np.asarray(x).astype(slot.dtype.storage) for slot, x in zip(operator.outputs, results, strict=True)]
-
-
-def _cast(x: np.ndarray, source: Slot, result: Slot) -> np.ndarray:
-    """It converts the stored integers, whatever scales its tensors have."""
-    if len(source.scales):
-        x = np.rint(x / source.scales[0]) + source.offsets[0]
-    x = x.astype(result.type)
-    if len(result.scales):
-        x = (x - result.offsets[0]) * result.scales[0]
-    return np.asarray(x, result.dtype.storage)
+    kernel = KERNELS[operator.kind]
+    if kernel.on_stored:
+        arrays = [slot.to_stored(x) for slot, x in zip(filter(None, operator.inputs), arrays, strict=True)]
+    results = kernel.compute(operator.options, *arrays)
+    converted = []
+    for slot, result in zip(operator.outputs, results if isinstance(results, list) else [results], strict=True):
+        x = np.asarray(result)
+        converted.append(slot.to_values(x.astype(slot.type) if kernel.on_stored else slot.to_stored(x)))
+    return converted
