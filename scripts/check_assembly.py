@@ -7,23 +7,23 @@
 A tile that needs one register too many still gives right results, so no test would notice that it is slow.
 """
 
-import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import click
-import numpy as np
 
 from zoo.graph import DType
-from zoo_neon import native
-from zoo_neon.kernels import cpu
-from zoo_neon.kernels.contracts import Direct, Finish, Gemm, Skipping, Spec, product_for
-from zoo_neon.layers.product import SKIP_VECTORS, Multiplication, Panels
-from zoo_neon.memory import Heap
+from zoo_neon import cpu, instructions
+from zoo_neon.contracts import Spec
+from zoo_neon.contracts.direct import Direct
+from zoo_neon.contracts.epilogue import Epilogue
+from zoo_neon.contracts.gemm import Gemm, Skipping
+from zoo_neon.runtime import native
 
 DTYPES = {"f32": DType.F32, "bf16": DType.BF16, "f16": DType.F16, "int8": DType.U8}
 MUST_NOT_SPILL = ("gemm", "skipping")
+WIDE = 1024  # channels, which every instruction suits
 
 if cpu.ARM:
     MULTIPLY = re.compile(r"^(fmla|bfdot|sdot|mla|[su]mlal2?)\b")
@@ -39,54 +39,50 @@ else:
 
 @dataclass(frozen=True)
 class Loop:
-    instructions: list[str]
+    lines: list[str]
 
     def count(self, pattern: re.Pattern[str]) -> int:
-        return sum(bool(pattern.search(instruction)) for instruction in self.instructions)
-
-
-def tallest_tile(dtype: DType, vectors: int) -> int:
-    """What the backend itself chooses for a map whose pixels every height divides."""
-    weights = np.zeros((1, vectors * cpu.LANES, 1, 1, 4), np.int32 if dtype == DType.U8 else np.float32)
-    return Multiplication(Panels(weights, dtype, Heap()), math.lcm(*range(1, 17)), Finish(dtype)).dense.rows
+        return sum(bool(pattern.search(line)) for line in self.lines)
 
 
 def kernels(dtype: DType) -> Iterator[tuple[str, str, Spec]]:
     """Each kind, shape and spec. The tiles are the tallest of each width, which need the most registers."""
-    finish, tiles = Finish(dtype, None if dtype == DType.U8 else "clip"), cpu.VECTORS
-    for vectors in range(1, len(tiles.tile_rows) + 1):
-        rows = tallest_tile(dtype, vectors)
-        yield "gemm", f"{rows}x{vectors * cpu.LANES}", Gemm(dtype, finish, rows, vectors)
-    for vectors, pixels in enumerate(tiles.sliding_pixels, 1):
+    epilogue = Epilogue(dtype, None if dtype == DType.U8 else "clip")
+    instruction = instructions.for_gemm(dtype, WIDE, WIDE)
+    for vectors, rows in enumerate(instruction.tile_rows, 1):
+        yield "gemm", f"{rows}x{vectors * cpu.LANES}", Gemm(instruction, epilogue, rows, vectors)
+    for vectors, pixels in enumerate(instruction.sliding_pixels, 1):
         reads = tuple(tuple(range(pixel, pixel + 3)) for pixel in range(pixels))
-        yield "sliding", f"{pixels}x{vectors * cpu.LANES}", Gemm(dtype, finish, pixels, vectors, reads=reads)
-    if product_for(dtype).instruction != "sdot":
-        yield "skipping", "", Skipping(dtype, finish, len(tiles.tile_rows), SKIP_VECTORS // len(tiles.tile_rows))
-    lines, holds_weights = (4, True) if tiles.registers == 32 else (2, False)
-    dots = product_for(dtype).depth == 4
-    yield "depthwise", f"{lines}x{cpu.LANES}", Direct(dtype, finish, (3, 3), (1, 1), 1, lines, holds_weights, dots)
+        yield "sliding", f"{pixels}x{vectors * cpu.LANES}", Gemm(instruction, epilogue, pixels, vectors, reads=reads)
+    if tile := instruction.skipping_tile(WIDE, WIDE):
+        yield "skipping", "", Skipping(instruction, epilogue, *tile)
+    lines, holds_weights = (4, True) if cpu.VECTORS.registers == 32 else (2, False)
+    line_words = instructions.for_words(dtype).takes_as_stored == DType.I8
+    lanewise = instructions.for_words(dtype) if line_words else instructions.for_widened(dtype)
+    depthwise = Direct(lanewise, epilogue, (3, 3), (1, 1), 1, lines, holds_weights, line_words)
+    yield "depthwise", f"{lines}x{cpu.LANES}", depthwise
 
 
 def multiply_loop(assembly: str) -> Loop:
     """Of the loops that multiply and hold no other that does, the one that multiplies most."""
     labels: dict[str, int] = {}
-    instructions: list[str] = []
+    code: list[str] = []
     spans = []
     for line in (" ".join(line.split()) for line in assembly.splitlines()):
         if line.endswith(":"):
-            labels[line[:-1]] = len(instructions)
+            labels[line[:-1]] = len(code)
         elif line and not line.startswith("."):
-            instructions.append(line)
+            code.append(line)
             if (jump := JUMP.match(line)) and jump[1] in labels:
-                spans.append((labels[jump[1]], len(instructions)))
-    loops = {(start, stop): Loop(instructions[start:stop]) for start, stop in spans}
+                spans.append((labels[jump[1]], len(code)))
+    loops = {(start, stop): Loop(code[start:stop]) for start, stop in spans}
     loops = {span: loop for span, loop in loops.items() if loop.count(MULTIPLY)}
     innermost = (
         loop
         for (start, stop), loop in loops.items()
         if not any(start <= first and last <= stop and last - first < stop - start for first, last in loops)
     )
-    return max(innermost, key=lambda loop: loop.count(MULTIPLY) / len(loop.instructions))
+    return max(innermost, key=lambda loop: loop.count(MULTIPLY) / len(loop.lines))
 
 
 @click.command(help=__doc__.splitlines()[0])
@@ -102,13 +98,13 @@ def main(names: tuple[str, ...], kinds: tuple[str, ...], show: bool) -> None:
                 continue
             loop, title = multiply_loop(native.assembly(spec)), f"{name} {kind} {shape}".strip()
             multiplies, loads, spills = map(loop.count, (MULTIPLY, LOAD, SPILL))
-            click.echo(f"{title:32}{len(loop.instructions):12}{multiplies:12}{loads:7}{spills:8}")
+            click.echo(f"{title:32}{len(loop.lines):12}{multiplies:12}{loads:7}{spills:8}")
             if show:
-                click.echo("".join(f"    {instruction}\n" for instruction in loop.instructions))
+                click.echo("".join(f"    {instruction}\n" for instruction in loop.lines))
             if spills and kind in MUST_NOT_SPILL:
                 spilling.append(title)
     if spilling:
-        raise click.ClickException(f"Vectors spill in {', '.join(spilling)}. Shorten the tiles in kernels/cpu.py.")
+        raise click.ClickException(f"Vectors spill in {', '.join(spilling)}. Shorten the instruction's tiles.")
 
 
 if __name__ == "__main__":

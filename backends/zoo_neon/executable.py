@@ -2,46 +2,58 @@
 
 import time
 from collections.abc import Sequence
-from itertools import accumulate, chain, pairwise
+from itertools import pairwise
+from weakref import WeakSet
 
 import numpy as np
 
-from zoo.backend import Executable, Resampler, Settings
-from zoo.graph import Graph
-from zoo_neon import photos
-from zoo_neon.kernels.cpu import VECTORS
-from zoo_neon.layers.base import Context
-from zoo_neon.lowering import lower
-from zoo_neon.memory import Address, Heap, padded_empty, safe_to_overread
-from zoo_neon.placement import place, place_constants
-from zoo_neon.pool import shared_pool
-from zoo_neon.schedule import Schedule
-from zoo_neon.strips import join_into_strips
+import zoo
+import zoo_neon
+from zoo.backend import Executable, Resampler, Settings, cache
+from zoo.graph import Graph, digest_of, ops
+from zoo_neon import cpu, photos
+from zoo_neon.packing.block import Block
+from zoo_neon.packing.store import FEWEST_CACHED_BYTES, WeightStore
+from zoo_neon.planning.plan import plan
+from zoo_neon.runtime.memory import Workspace, padded_empty, safe_to_overread
+from zoo_neon.runtime.schedule import Runner
+
+LARGEST_BATCH = 4
+BATCH_CACHES = 8  # a batch's largest map may be this many times the threads' own caches
+MOST_PIXELS = 2**31  # in a batch, since tables number them in 32 bits
+
+
+class Shared:
+    """What executables that take turns can have in common."""
+
+    def __init__(self) -> None:
+        self.blocks: WeakSet[Block] = WeakSet()
+        self.workspace = Workspace()
 
 
 class Region(Executable):
-    def __init__(self, graph: Graph, settings: Settings) -> None:
-        self.graph, self.threads = graph, settings.threads
+    def __init__(self, graph: Graph, settings: Settings, shared: Shared) -> None:
+        self.graph, self.settings = graph, settings
         # Images in a batch share each pass over the weights, which pays while their maps still fit the caches.
         largest = max(node.type.nbytes for node in graph.nodes)
-        self.max_batch = max(1, min(4, 8 * self.threads * VECTORS.cache_bytes // largest))
-        heap, self._pool = Heap(), shared_pool()
-        self.layers = lower(graph, Context(heap, self._pool, self.threads, self.max_batch, settings.fast_math))
-        self.constants = place_constants(self.layers, heap)
-        self.runs = join_into_strips(graph, self.layers)
-        self._schedules = {1: self._schedule(1)}
-        self.steps = [run.step for run in self.runs]
+        cached = BATCH_CACHES * settings.threads * cpu.VECTORS.cache_bytes // largest
+        numbered = MOST_PIXELS // max(x.type.size for x in graph.inputs)
+        self.max_batch = max(1, min(LARGEST_BATCH, cached, numbered))
+        self._workspace = shared.workspace
+        self._weights = WeightStore(lambda: _weights_key(graph, settings), shared.blocks)
+        self._runners: dict[int, Runner] = {}
+        self._runner(1)
 
     def run(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
-        schedule, boundaries, arrays = self._attached(inputs)
-        self._pool.run(schedule.job, schedule.threads, range(boundaries[-1]))
-        return arrays[len(inputs) :]
+        runner, ends = self._attached(inputs)
+        runner.run(runner.schedule.step_starts[0], runner.schedule.step_starts[-1])
+        return ends[len(inputs) :]
 
     def time_steps(self, inputs: Sequence[np.ndarray]) -> list[float]:
-        schedule, boundaries, _arrays = self._attached(inputs)
+        runner, _ends = self._attached(inputs)
         clock = [time.perf_counter()]
-        for first, stop in pairwise(boundaries):
-            self._pool.run(schedule.job, schedule.threads, range(first, stop))
+        for first, stop in pairwise(runner.schedule.step_starts):
+            runner.run(first, stop)
             clock.append(time.perf_counter())
         return np.diff(clock).tolist()
 
@@ -49,24 +61,32 @@ class Region(Executable):
         return photos.resampler()
 
     def close(self) -> None:
-        self.layers, self.runs, self._schedules = [], [], {}
-        self.__dict__.pop("_pool", None)
+        self._runners, self._workspace = {}, Workspace()
+        self._weights = WeightStore(lambda: None, WeakSet())
 
-    def _attached(self, inputs: Sequence[np.ndarray]) -> tuple[Schedule, list[int], list[np.ndarray]]:
-        """Kernels read the caller's arrays and write new ones directly. Those must be held until the run ends."""
+    def _attached(self, inputs: Sequence[np.ndarray]) -> tuple[Runner, list[np.ndarray]]:
         batch = len(inputs[0])
-        if batch not in self._schedules:
-            self._schedules[batch] = self._schedule(batch)
-        schedule, boundaries = self._schedules[batch]
-        outputs = (padded_empty((batch, *x.shape[1:]), x.dtype.storage) for x in self.graph.outputs)
-        arrays = [*map(safe_to_overread, inputs), *outputs]
-        schedule.attach([array.ctypes.data for array in arrays])
-        return schedule, boundaries, arrays
+        runner = self._runner(batch)
+        outputs = [padded_empty((batch, *x.shape[1:]), x.dtype.storage) for x in self.graph.outputs]
+        ends = [*map(safe_to_overread, inputs), *outputs]
+        runner.attach(ends)
+        return runner, ends
 
-    def _schedule(self, batch: int) -> tuple[Schedule, list[int]]:
-        """With the stage at which each step begins, and then the number of stages."""
-        places = self.constants | place(self.graph, self.layers, batch)
-        stages = [run.stages(places, batch) for run in self.runs]
-        starts = (places[x].start for x in (*self.graph.inputs, *self.graph.outputs))
-        ends = [start.buffer for start in starts if isinstance(start, Address)]
-        return Schedule(list(chain(*stages)), self.threads, ends), [0, *accumulate(map(len, stages))]
+    def _runner(self, batch: int) -> Runner:
+        if batch not in self._runners:
+            schedule, blocks, self.steps = plan(self.graph, self.settings, batch, self._weights)
+            self._runners[batch] = Runner(schedule, [block.data for block in blocks], self._workspace)
+        return self._runners[batch]
+
+
+def _weights_key(graph: Graph, settings: Settings) -> bytes | None:
+    """Of the region's entry in the cache, if it is to have one. Neither the threads nor an open size count."""
+    if settings.any_size:
+        constants = [x for node in graph.nodes if isinstance(node.op, ops.Filter | ops.MatMul) for x in node.inputs[1:]]
+    else:
+        constants = [x for x in graph.tensors if not x.batched]
+    if sum(x.type.nbytes for x in constants) < FEWEST_CACHED_BYTES:
+        return None
+    contents = [x.digest for x in constants] if settings.any_size else graph.digest
+    code = cache.code_digest(zoo), cache.code_digest(zoo_neon)
+    return digest_of("neon weights", contents, settings.fast_math, code, cpu.VECTORS.name, cpu.FEATURES)

@@ -6,15 +6,15 @@ from functools import partial
 import numpy as np
 
 from zoo.backend import FRACTION_BITS, Resampler, Taps
-from zoo_neon import native
-from zoo_neon.kernels.contracts import SLACK, Filter, Resample, ResampleArguments
-from zoo_neon.schedule import flatten
+from zoo_neon.contracts import SLACK, flatten
+from zoo_neon.contracts.resample import Resample, ResampleArguments, ResampleAxis
+from zoo_neon.runtime import native
 
 SPEC = Resample(FRACTION_BITS, rows_at_once=4)
 
 
 def resampler() -> Resampler:
-    (address,) = native.addresses([SPEC]).values()
+    (address,) = native.addresses([SPEC])
     return partial(_resample, ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64)(address))  # releases the GIL
 
 
@@ -31,10 +31,9 @@ def _resample(
     between = np.empty((stop_row - first_row + SPEC.rows_at_once) * (length + 1) + SLACK, np.uint8)
     constants = np.zeros((2, length + SLACK // 4), np.float32)
     constants[:, :length] = scale, shift
-    across, down = (Filter(t.starts.ctypes.data, t.weights.ctypes.data, *t.weights.shape) for t in (columns, rows))
-    fields = ResampleArguments(
-        across,
-        down,
+    arguments = ResampleArguments(
+        _axis(columns),
+        _axis(rows),
         pixels.ctypes.data,
         pixels.strides[0],
         first_row,
@@ -46,5 +45,11 @@ def _resample(
         out.ctypes.data,
         out.strides[0],
     )
-    arguments = np.fromiter(flatten(fields), np.int64)
-    kernel(arguments.ctypes.data, 0)
+    fields: list[int] = []
+    flatten(arguments, fields)
+    integers = np.array(fields, np.int64)
+    kernel(integers.ctypes.data, 0)
+
+
+def _axis(taps: Taps) -> ResampleAxis:
+    return ResampleAxis(taps.starts.ctypes.data, taps.weights.ctypes.data, *taps.weights.shape)

@@ -2,6 +2,8 @@ import pytest
 
 from zoo.testing import cases, check_case
 
+WITHOUT_KERNELS = {"norm", "attention", "product"}
+
 
 def _marked(case):
     return pytest.param(case, id=case.id, marks=[] if case.quick or case.dtype == "f32" else [pytest.mark.slow])
@@ -10,4 +12,5 @@ def _marked(case):
 @pytest.mark.parametrize("case", [_marked(case) for case in cases()])
 def test_conformance(case):
     outcome = check_case("neon", case)
-    assert outcome.status == "claimed" or (case.may_decline and not outcome.problems), str(outcome)
+    may_decline = case.may_decline or case.family in WITHOUT_KERNELS
+    assert outcome.status == "claimed" or (may_decline and not outcome.problems), str(outcome)

@@ -13,7 +13,7 @@ from tests.neon.checks import assert_same_bits, on_neon, verify
 from zoo import graph
 from zoo.graph import DType, Graph, Quantization, concat, conv, crop, depthwise_conv, ops, relu
 from zoo.testing import Case, cases
-from zoo_neon.kernels.contracts import SLACK
+from zoo_neon.contracts import SLACK
 
 
 def _hinted(x, method):

@@ -12,7 +12,7 @@ import pytest
 from tests.neon.checks import verify
 from zoo.graph import DType, conv, relu
 from zoo.testing import Case, cases
-from zoo_neon.kernels import cpu
+from zoo_neon import cpu
 
 ARM_LINUX = (sys.platform, platform.machine()) == ("linux", "aarch64")
 

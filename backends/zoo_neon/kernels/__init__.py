@@ -1,1 +1,1 @@
-"""All that becomes machine code. The kernel cache is keyed on this folder, and only a miss imports numba."""
+"""All that becomes machine code. Only a miss in the kernel cache imports these, and numba with them."""

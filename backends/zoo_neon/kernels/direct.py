@@ -1,8 +1,8 @@
 """Depthwise convolution, and groups narrower than a vector, with every lane busy.
 
-A window of a few lines slides along the map in registers, so that each step loads only its new columns. In a group, sum
-d of a lane holds the share that the lane's word of inputs has in output channel `lane ^ d * depth`. So the taps need no
-shuffles, and a few at the end bring each share home.
+A window of a few lines slides along the map in registers, so that each pixel loads only its new columns. In a group,
+sum d of a lane holds the share that the lane's word of inputs has in output channel `lane ^ (d * depth)`. So the taps
+need no shuffles, and a few at the end bring each share home.
 """
 
 import operator
@@ -10,34 +10,33 @@ from collections.abc import Callable, Sequence
 from functools import reduce
 from itertools import product
 
-from zoo_neon.kernels import simd
-from zoo_neon.kernels.contracts import Direct, DirectArguments
-from zoo_neon.kernels.cpu import LANES
-from zoo_neon.kernels.finish import Finisher
-from zoo_neon.kernels.numbers import Multiplier, load_wide, multiply_add, sums_of
-from zoo_neon.kernels.simd import load, where
-from zoo_neon.kernels.staging import I32, Value, unrolled
+from zoo_neon.contracts.direct import Direct, DirectArguments
+from zoo_neon.cpu import LANES
+from zoo_neon.kernels.epilogue import Writer
+from zoo_neon.kernels.staging import unrolled
+from zoo_neon.vectors import simd
+from zoo_neon.vectors.numbers import load_wide, sums_of
+from zoo_neon.vectors.simd import load, where
+from zoo_neon.vectors.values import I32, Value
 
 Columns = list[list[Value]]
 
+_NO_PIXEL = -(1 << 40)  # stays negative whatever column is added
 RUN = 16  # pixels that one vector of channels slides over before the next, which finds them in the nearest cache
 
 
 def direct(spec: Direct) -> Callable[..., None]:
     (height, width), (down, across) = spec.size, spec.stride
-    lines, group, sums, size = spec.lines, spec.group, sums_of(spec.dtype), spec.dtype.storage.itemsize
-    taps, depth = height if spec.dots else height * width, spec.depth
-    chains = spec.chains
+    instruction, dtype = spec.instruction, spec.instruction.dtype
+    lines, group, depth, chains = spec.lines, spec.group, spec.depth, spec.chains
+    sums, itemsize = sums_of(dtype), dtype.storage.itemsize
+    taps = height if spec.line_words else height * width
     kept, lines_read = max(width - across, 0), (lines - 1) * down + height
-
-    def multiply(total: Value, x: Value, w: Value) -> Value:
-        multiplier = Multiplier(spec.dtype)
-        return multiplier.add(total, multiplier.shifted(x), w) if spec.dots or depth > 1 else multiply_add(total, x, w)
 
     def load_inputs(address: Value) -> Value:
         """Each lane has its own channel, or the word that holds it."""
         if depth == 1:
-            return load_wide(address, spec.dtype)
+            return load_wide(address, dtype)
         return load(address, I32, LANES // depth).shuffle([lane // depth for lane in range(LANES)])
 
     @unrolled
@@ -46,14 +45,14 @@ def direct(spec: Direct) -> Callable[..., None]:
         top, bottom = line * down - p.top, (stop - 1) * down - p.top + height
         ys = [top + index for index in range(lines_read)]
         sources = [where((y >= 0) & (y < p.height) & (y < bottom), p.x + y * p.width * p.pitch, p.padding) for y in ys]
-        return sources, [where(line + i < stop, (line + i) * p.out_width, -(1 << 40)) for i in range(lines)]
+        return sources, [where(line + i < stop, (line + i) * p.out_width, _NO_PIXEL) for i in range(lines)]
 
     @unrolled
     def load_weights(p: DirectArguments, channel: Value) -> list[Value]:
         """The bias, and then the weights too if they can stay in registers."""
-        return [load(p.finish.bias + channel * 4, sums, LANES)] + [
-            weight(p, channel, index) for index in range(taps * spec.holds_weights)
-        ]
+        bias = load(p.epilogue.bias + channel * 4, sums, LANES)
+        weights = [weight(p, channel, index) for index in range(taps)] if spec.holds_weights else []
+        return [bias, *weights]
 
     def weight(p: DirectArguments, channel: Value, index: int) -> Value:
         return load(p.weights + channel * (taps * group * 4) + index * LANES * 4, sums, LANES)
@@ -65,7 +64,7 @@ def direct(spec: Direct) -> Callable[..., None]:
         def load_columns(p: DirectArguments, sources: list[Value], first: Value, channel: Value) -> Columns:
             xs = [first + index for index in range(count)]
             starts = [[where((x >= 0) & (x < p.width), line + x * p.pitch, p.padding) for line in sources] for x in xs]
-            return [[load_inputs(start + channel * size) for start in column] for column in starts]
+            return [[load_inputs(start + channel * itemsize) for start in column] for column in starts]
 
         return load_columns
 
@@ -73,14 +72,16 @@ def direct(spec: Direct) -> Callable[..., None]:
 
     @unrolled
     def begin(columns: Columns) -> Columns:
-        """As a step before the first would have left them."""
-        return [[_word(line, across) for line in zip(*columns, strict=True)]] if spec.dots and kept else columns
+        """As a pixel before the first would have left them."""
+        if spec.line_words and kept:
+            return [[_word(line, across) for line in zip(*columns, strict=True)]]
+        return columns
 
     @unrolled
     def load_inside(p: DirectArguments, sources: list[Value], first: Value, channel: Value) -> Columns:
-        offsets = [(first + index) * p.pitch + channel * size for index in range(width - kept)]
+        offsets = [(first + index) * p.pitch + channel * itemsize for index in range(width - kept)]
         for line, offset in product(sources, offsets):
-            simd.prefetch(line + offset + simd.LINE)  # the CPU does not foresee the next pass over these pixels
+            simd.prefetch(line + offset + simd.CACHE_LINE)  # the CPU does not foresee the next pass over these pixels
         return [[load_inputs(line + offset) for line in sources] for offset in offsets]
 
     @unrolled
@@ -94,20 +95,22 @@ def direct(spec: Direct) -> Callable[..., None]:
         channel: Value,
     ) -> Columns:
         window, (bias, *weights) = old + new, held
-        if spec.dots:
+        if spec.line_words:
             words = [_word(line, kept) for line in zip(*new, strict=True)]
-            window = [[word | last >> 8 * across for word, last in zip(words, *old, strict=True)] if kept else words]
+            if kept:
+                words = [word | (last >> (8 * across)) for word, last in zip(words, old[0], strict=True)]
+            window = [words]
         totals = [[bias] + [bias.like(0)] * (group * chains - 1) for _ in range(lines)]
         for index in range(taps * group):
-            (y, column), diagonal = divmod(index // group, len(window)), index % (group * chains)
+            y, column = divmod(index // group, len(window))
+            share = index % (group * chains)
             w = weights[index] if weights else weight(p, channel, index)
             for line, shares in enumerate(totals):
-                shares[diagonal] = multiply(shares[diagonal], window[column][line * down + y], w)
-        results, pixels = (
-            [[sum(s[1:], s[0]) if chains > 1 else _bring_home(s, depth)] for s in totals],
-            [first + x for first in targets],
-        )
-        Finisher(spec.finish, p.finish).tile(results, pixels, channel, p.channels - channel)
+                inputs = instruction.shifted(window[column][line * down + y])
+                shares[share] = instruction.multiply_add(shares[share], inputs, w)
+        results = [[reduce(operator.add, shares) if chains > 1 else _bring_home(shares, depth)] for shares in totals]
+        pixels = [first + x for first in targets]
+        Writer(spec.epilogue, p.epilogue).tile(results, pixels, channel, p.channels - channel)
         return window[len(window) - len(old) :]
 
     def kernel(p: DirectArguments, first_line: int, stop_line: int, first_channel: int, stop_channel: int) -> None:
@@ -128,11 +131,12 @@ def direct(spec: Direct) -> Callable[..., None]:
 
 
 def _word(values: Sequence[Value], first_byte: int) -> Value:
-    return reduce(operator.or_, (value << 8 * byte for byte, value in enumerate(values, first_byte)))
+    return reduce(operator.or_, (value << (8 * byte) for byte, value in enumerate(values, first_byte)))
 
 
 def _bring_home(shares: list[Value], depth: int) -> Value:
+    """Adds each share into the lane of its output channel, halving their number with each round of shuffles."""
     while half := len(shares) // 2:
-        swapped = [lane ^ half * depth for lane in range(LANES)]
+        swapped = [lane ^ (half * depth) for lane in range(LANES)]
         shares = [near + far.shuffle(swapped) for near, far in zip(shares[:half], shares[half:], strict=True)]
     return shares[0]

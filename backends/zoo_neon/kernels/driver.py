@@ -6,19 +6,25 @@ share, and then from the back of the others'. A stage ends when its tasks are do
 
 import sys
 from collections.abc import Callable
+from typing import Any
 
 from llvmlite import ir
 
-from zoo_neon.kernels import cpu, simd
-from zoo_neon.kernels.contracts import Driver, Job
-from zoo_neon.kernels.simd import VOID, invoke, pointer, read, write
-from zoo_neon.kernels.staging import I8, I32, I64, Value, builder, call, subroutine, unrolled
+from zoo_neon import cpu
+from zoo_neon.contracts.driver import CallEntry, Driver, Job, TaskEntry
+from zoo_neon.kernels.numba_internals import subroutine
+from zoo_neon.kernels.staging import invoke, read, unrolled, write
+from zoo_neon.vectors import simd
+from zoo_neon.vectors.simd import pointer
+from zoo_neon.vectors.values import I8, I32, I64, VOID, Value, builder, call
 
 # The mailbox, by byte: how many jobs were ever posted, the open one, its stages, and the helpers that are inside it.
 POSTED, JOB, FIRST_STAGE, STOP_STAGE, VISITORS = 0, 8, 16, 24, 128
 IDLE_SPINS = 20_000  # a few tenths of a millisecond, and then a helper goes back to sleep
 PATIENT_SPINS = 2_000  # after these, the thread that we wait for may need our core
-FROM_BACK = 1 << 32
+FROM_BACK = 1 << 32  # a share's counter has the tasks taken from its back above those taken from its front
+FLUSH_DENORMALS = 0x8040 if cpu.X86 else 1 << 24  # FTZ and DAZ in MXCSR, or FZ in FPCR
+YIELD_EVERY = 256  # spins
 
 
 @unrolled
@@ -38,7 +44,7 @@ def pause(spins: Value) -> None:
         call("llvm.x86.sse2.pause", VOID)
     elif cpu.ARM:
         call("llvm.aarch64.isb", VOID, simd.constant(I32, 15))
-    with builder().if_then(((spins > PATIENT_SPINS) & (spins & 255).equals(0)).llvm, likely=False):
+    with builder().if_then(((spins > PATIENT_SPINS) & (spins & (YIELD_EVERY - 1)).equals(0)).llvm, likely=False):
         call("SwitchToThread" if sys.platform == "win32" else "sched_yield", I32)
 
 
@@ -59,31 +65,40 @@ def flush_denormals(thread: Value) -> Value:
         mode = simd.load(slot, I32).convert("zext", I64)
     elif cpu.ARM:
         mode = call("llvm.aarch64.get.fpcr", I64)
-    _set_float_mode(mode | (0x8040 if cpu.X86 else 1 << 24))
+    _set_float_mode(mode | FLUSH_DENORMALS)
     return mode
 
 
 restore_float_mode = unrolled(_set_float_mode)
 
 
-@unrolled
-def read_job(address: Value) -> Job:
-    return Job._make(simd.load(address + 8 * index, I64) for index in range(len(Job._fields)))
+def _entry_reader(kind: Any) -> Callable[..., Any]:
+    """Reads one entry of a table of these named tuples."""
+    count = len(kind._fields)
+
+    def read_entry(table: Value, index: Value) -> Any:
+        return kind._make(simd.load(table + 8 * (index * count + field), I64) for field in range(count))
+
+    return unrolled(read_entry)
+
+
+read_job, read_task, read_call = map(_entry_reader, (Job, TaskEntry, CallEntry))
 
 
 @subroutine
-def run_task(job: Job, task: int, thread: int, last_opening: int) -> int:
+def run_task(job: Job, index: int, thread: int, last_opening: int) -> int:
     """Leaves out its first call if this thread's last task began with the same, whose results are still there."""
-    first, opening, stop = (
-        read(job.tasks + 16 * task),
-        read(job.tasks + 16 * task + 8),
-        read(job.tasks + 16 * task + 16),
-    )
+    task, following = read_task(job.tasks, index), read_task(job.tasks, index + 1)
+    first = task.first_call + 1 if task.opening == last_opening else task.first_call
     local = job.local + thread * job.local_bytes
-    for index in range(first + (opening == last_opening), stop):
-        at = job.calls + 48 * index
-        invoke(read(at), read(at + 8), read(at + 16), read(at + 24), read(at + 32), read(at + 40), local)
-    return opening
+    for number in range(first, following.first_call):
+        entry = read_call(job.calls, number)
+        row = entry.first_row
+        while row < entry.stop_row:
+            stop = min(row + entry.block, entry.stop_row)
+            invoke(entry.kernel, entry.arguments, row, stop, entry.first_column, entry.stop_column, local)
+            row = stop
+    return task.opening
 
 
 @subroutine
@@ -117,7 +132,7 @@ def work(job: Job, thread: int, first_stage: int, stop_stage: int) -> None:
 
 @subroutine
 def lead(mailbox: int, address: int, first_stage: int, stop_stage: int) -> None:
-    job = read_job(address)
+    job = read_job(address, 0)
     for at in range(0, (job.threads + 1) * job.counters_pitch, 8):
         write(job.counters + at, 0)
     if mailbox:
@@ -145,8 +160,8 @@ def assist(mailbox: int, thread: int) -> None:
             seen = posted
             add(mailbox + VISITORS, 1)
             address = observe(mailbox + JOB)
-            if address and thread < read_job(address).threads:
-                work(read_job(address), thread, read(mailbox + FIRST_STAGE), read(mailbox + STOP_STAGE))
+            if address and thread < read_job(address, 0).threads:
+                work(read_job(address, 0), thread, read(mailbox + FIRST_STAGE), read(mailbox + STOP_STAGE))
                 spins = 0
             add(mailbox + VISITORS, -1)
 

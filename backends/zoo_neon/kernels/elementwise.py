@@ -3,46 +3,63 @@
 from collections.abc import Callable
 from typing import Any
 
-from zoo_neon.kernels.contracts import Elementwise, ElementwiseArguments, Spacing
-from zoo_neon.kernels.finish import Finisher
-from zoo_neon.kernels.functions import BINARY
-from zoo_neon.kernels.numbers import edge, load_real
-from zoo_neon.kernels.simd import at_most, load
-from zoo_neon.kernels.staging import I64, Value, unrolled
+from zoo_neon.contracts.elementwise import Elementwise, ElementwiseArguments, Spacing
+from zoo_neon.kernels.epilogue import Writer
+from zoo_neon.kernels.operands import load_real, parameters_of
+from zoo_neon.kernels.staging import unrolled
+from zoo_neon.vectors.functions import BINARY
+from zoo_neon.vectors.simd import at_most, branch, load
+from zoo_neon.vectors.values import I64, Value
 
 
 def elementwise(spec: Elementwise) -> Callable[..., None]:
     lanes = spec.lanes
-    block = 64 if "strided" in spec.spacings else 1 << 40  # a transpose's next column reads the same cache lines
 
     @unrolled
-    def find(p: ElementwiseArguments, row: Value, column: Value) -> list[Value]:
-        offsets = [load(p.offsets + (row * 4 + index) * 8, I64) for index in range(4)]
-        return [view.start + offset + column * view.column_stride for view, offset in zip(p[:4], offsets, strict=True)]
+    def find_runs(p: ElementwiseArguments, row: Value, column: Value) -> list[Value]:
+        runs = []
+        for index, operand in enumerate((p.x, p.y, p.residual, p.out)):
+            offset = load(p.offsets + (row * 4 + index) * 8, I64)
+            runs.append(operand.start + offset + column * operand.column_stride)
+        return runs
 
-    def addresses(run: Value, at: Value, stride: Any, spacing: Spacing, last: Any) -> Value | list[Value]:
-        if spacing == "strided":
-            return [run + at_most(at + lane, last) * stride for lane in range(lanes)]
-        return [run] * lanes if spacing == "repeated" else run + at * stride
+    def load_operand(p: ElementwiseArguments, index: int, run: Value, at: Value) -> Value:
+        dtype, parameters = spec.dtypes[index], parameters_of(p.epilogue, "xy"[index], lanes)
+        stride: Any = (p.x, p.y)[index].stride
+
+        def spaced(spacing: Spacing) -> Value:
+            match spacing:
+                case "adjacent":
+                    return load_real(run + at * stride, dtype, parameters, lanes)
+                case "repeated":
+                    return load_real([run] * lanes, dtype, parameters, lanes)
+                case "strided":
+                    addresses = [run + at_most(at + lane, p.length - 1) * stride for lane in range(lanes)]
+                    return load_real(addresses, dtype, parameters, lanes)
+                case "any":
+                    return branch(stride.equals(dtype.storage.itemsize), lambda: spaced("adjacent"), apart)
+
+        def apart() -> Value:
+            return branch(stride.equals(0), lambda: spaced("repeated"), lambda: spaced("strided"))
+
+        return spaced(spec.spacings[index])
 
     @unrolled
     def compute(p: ElementwiseArguments, runs: list[Value], at: Value) -> None:
-        operands = [
-            load_real(
-                addresses(run, at, view.stride, spacing, p.length - 1), dtype, edge(p.finish.edges, name, lanes), lanes
-            )
-            for name, view, run, dtype, spacing in zip("xy", p[:2], runs, spec.dtypes, spec.spacings, strict=False)
-        ]
+        operands = [load_operand(p, index, runs[index], at) for index in range(len(spec.dtypes))]
         value = BINARY[spec.function](*operands) if spec.function else operands[0]
-        residual, out = (run + at * spec.finish.dtype.storage.itemsize for run in runs[2:])
-        Finisher(spec.finish, p.finish, lanes).vector(value, out, residual, p.length - at)
+        residual, out = (run + at * spec.epilogue.dtype.storage.itemsize for run in runs[2:])
+        Writer(spec.epilogue, p.epilogue, lanes).vector(value, out, residual, p.length - at)
 
     def kernel(p: ElementwiseArguments, first_row: int, stop_row: int, first_column: int, stop_column: int) -> None:
         for row in range(first_row, stop_row):
-            for first in range(0, p.length, block):
+            first = 0
+            while first < p.length:
+                stop = min(first + p.block, p.length)
                 for column in range(first_column, stop_column):
-                    runs = find(p, row, column)
-                    for at in range(first, min(first + block, p.length), lanes):
+                    runs = find_runs(p, row, column)
+                    for at in range(first, stop, lanes):
                         compute(p, runs, at)
+                first = stop
 
     return kernel

@@ -1,81 +1,111 @@
-"""Whatever combines a list of pixels channel by channel: pools, reductions, resizes and any depthwise shape."""
+"""Whatever combines a window of pixels channel by channel: pools, reductions, resizes and any depthwise shape."""
 
 from collections.abc import Callable
 
-from zoo_neon.kernels import simd
-from zoo_neon.kernels.contracts import IDENTITY, Axis, Gather, GatherArguments
-from zoo_neon.kernels.cpu import LANES
-from zoo_neon.kernels.finish import Finisher
-from zoo_neon.kernels.functions import BINARY
-from zoo_neon.kernels.numbers import edge, load_steps, load_wide, multiply_add, scaled, sums_of
-from zoo_neon.kernels.simd import fma, load
-from zoo_neon.kernels.staging import F32, Value, unrolled
+from zoo_neon import instructions
+from zoo_neon.contracts.gather import NEUTRAL, Gather, GatherArguments, GatherAxis
+from zoo_neon.cpu import LANES
+from zoo_neon.kernels.epilogue import Writer
+from zoo_neon.kernels.long_sums import TERMS_PER_PART, add_part, no_parts, total_of
+from zoo_neon.kernels.operands import load_unscaled, parameters_of, scaled
+from zoo_neon.kernels.staging import unrolled
+from zoo_neon.vectors import simd
+from zoo_neon.vectors.functions import BINARY
+from zoo_neon.vectors.numbers import load_wide, sums_of
+from zoo_neon.vectors.simd import at_least, at_most, fma, load
+from zoo_neon.vectors.values import F32, Value
 
 
 def gather(spec: Gather) -> Callable[..., None]:
-    function, size, sums = spec.function, spec.dtype.storage.itemsize, sums_of(spec.dtype)
+    function, itemsize = spec.function, spec.dtype.storage.itemsize
+    sums = sums_of(spec.dtype) if function == "depthwise" else F32
     width = spec.vectors * LANES
     starts = range(0, width, LANES)
+    drifts = sums == F32 and function not in ("max", "min")
 
     @unrolled
     def nothing() -> list[Value]:
-        return [
-            simd.constant(sums if function == "depthwise" else F32, IDENTITY.get(function, 0), LANES)
-        ] * spec.vectors
+        return [simd.constant(sums, NEUTRAL[function], LANES)] * spec.vectors
 
     @unrolled
-    def join(totals: list[Value], others: list[Value]) -> list[Value]:
-        return list(map(BINARY[function if function in IDENTITY else "add"], totals, others))
+    def position(axis: GatherAxis, output: Value, tap: Value) -> Value:
+        """Negative in the padding."""
+        if function == "blend":
+            return simd.table_entry(axis.positions, output * axis.taps + tap)
+        at = axis.first + output * axis.stride + tap * axis.dilation
+        return simd.where(at < axis.side, at, -1)
 
     @unrolled
     def accumulate(
-        p: GatherArguments, totals: list[Value], y: Value, x: Value, i: Value, j: Value, channel: Value
+        p: GatherArguments, totals: list[Value], pixel: Value, y: Value, x: Value, i: Value, j: Value, channel: Value
     ) -> list[Value]:
-        line, column = (
-            simd.table_entry(a.sources, at * a.taps + tap) for a, at, tap in ((p.down, y, i), (p.across, x, j))
-        )
-        pixel = simd.where((line | column) < 0, p.padding, p.x + (line + column) * p.pitch) + channel * size
-
-        def combine(total: Value, at: int) -> Value:
+        def combine(total: Value, start: int) -> Value:
+            address = pixel + (channel + start) * itemsize
             if function == "depthwise":
-                filters = load(p.filters + (i * p.across.taps + j) * p.filters_pitch + (channel + at) * 4, sums, LANES)
-                return multiply_add(total, load_wide(pixel + at * size, spec.dtype), filters)
-            value = load_steps(pixel + at * size, spec.dtype, edge(p.finish.edges, "x"))
+                filters = p.filters + (i * p.across.taps + j) * p.filters_pitch
+                weights = load(filters + (channel + start) * 4, sums, LANES)
+                return instructions.for_widened(spec.dtype).multiply_add(total, load_wide(address, spec.dtype), weights)
+            value = load_unscaled(address, spec.dtype, parameters_of(p.epilogue, "x"))
             if function == "blend":
                 return fma(value, _weight(p.down, y, i) * _weight(p.across, x, j), total)
-            if function in IDENTITY:
-                return BINARY[function](total, value)
-            return total + (value * value if function == "l2" else value)
+            if function == "l2":
+                return total + value * value
+            return BINARY[{"max": "max", "min": "min", "sum": "add", "mean": "add"}[function]](total, value)
 
         return list(map(combine, totals, starts))
 
     @unrolled
-    def finish(p: GatherArguments, totals: list[Value], y: Value, x: Value, channel: Value, count: Value) -> None:
+    def finish(
+        p: GatherArguments, totals: list[Value], y: Value, x: Value, pixel: Value, channel: Value, count: Value
+    ) -> None:
         if function in ("mean", "l2"):
-            totals = [total / (_weight(p.down, y, 0) * _weight(p.across, x, 0)) for total in totals]
+            totals = [total / (_counted(p.down, y) * _counted(p.across, x)) for total in totals]
         if function == "l2":
             totals = [simd.lanewise("sqrt", total) for total in totals]
         if function == "depthwise":
-            bias = p.finish.bias + channel * 4
-            totals = [total + load(bias + at * 4, sums, LANES) for total, at in zip(totals, starts, strict=True)]
+            bias = p.epilogue.bias + channel * 4
+            totals = [total + load(bias + start * 4, sums, LANES) for total, start in zip(totals, starts, strict=True)]
         else:
-            totals = [scaled(total, spec.dtype, edge(p.finish.edges, "x")) for total in totals]
-        Finisher(spec.finish, p.finish).tile([totals], [y * p.out_width + x], channel, count)
+            totals = [scaled(total, spec.dtype, parameters_of(p.epilogue, "x")) for total in totals]
+        Writer(spec.epilogue, p.epilogue).tile([totals], [pixel], channel, count)
 
     def kernel(p: GatherArguments, first_line: int, stop_line: int, first_channel: int, stop_channel: int) -> None:
-        for y in range(first_line, stop_line):
-            for x in range(p.out_width):
+        line_bytes = p.across.side * p.pitch
+        is_long = drifts and p.down.taps * p.across.taps > TERMS_PER_PART
+
+        def add_taps(totals, image, y, x, i, first_tap, stop_tap, channel):  # type: ignore[no-untyped-def]
+            line = position(p.down, y, i)
+            for j in range(first_tap, stop_tap):
+                column = position(p.across, x, j)
+                pixel = p.padding if (line | column) < 0 else image + line * line_bytes + column * p.pitch
+                totals = accumulate(p, totals, pixel, y, x, i, j, channel)
+            return totals
+
+        for out_line in range(first_line, stop_line):
+            image, y = p.x + out_line // p.down.length * p.down.side * line_bytes, out_line % p.down.length
+            for x in range(p.across.length):
                 for channel in range(first_channel, stop_channel, width):
                     totals = nothing()
-                    for i in range(p.down.taps):
-                        line = nothing()  # one running sum over a large map would drift
-                        for j in range(p.across.taps):
-                            line = accumulate(p, line, y, x, i, j, channel)
-                        totals = join(totals, line)
-                    finish(p, totals, y, x, channel, stop_channel - channel)
+                    if is_long:
+                        parts = no_parts(totals)
+                        for i in range(p.down.taps):
+                            for j in range(0, p.across.taps, TERMS_PER_PART):
+                                stop = min(j + TERMS_PER_PART, p.across.taps)
+                                parts = add_part(parts, add_taps(nothing(), image, y, x, i, j, stop, channel))
+                        totals = total_of(parts)
+                    else:
+                        for i in range(p.down.taps):
+                            totals = add_taps(totals, image, y, x, i, 0, p.across.taps, channel)
+                    finish(p, totals, y, x, out_line * p.across.length + x, channel, stop_channel - channel)
 
     return kernel
 
 
-def _weight(axis: Axis, at: Value, tap: Value | int) -> Value:
-    return load(axis.weights + (at * axis.taps + tap) * 4, F32)
+def _weight(axis: GatherAxis, output: Value, tap: Value) -> Value:
+    return load(axis.weights + (output * axis.taps + tap) * 4, F32)
+
+
+def _counted(axis: GatherAxis, output: Value) -> Value:
+    """How many of an output's taps count toward its mean."""
+    first = axis.first + output * axis.stride
+    return (at_most(first + axis.taps, axis.counted_stop) - at_least(first, axis.counted_start)).convert("sitofp", F32)

@@ -2,18 +2,19 @@
 
 from collections.abc import Callable
 
-from zoo_neon.kernels import simd
-from zoo_neon.kernels.contracts import Resample, ResampleArguments
-from zoo_neon.kernels.cpu import LANES
-from zoo_neon.kernels.simd import load, store, table_entry
-from zoo_neon.kernels.staging import F32, I8, I32, Value, unrolled
+from zoo_neon.contracts.resample import Resample, ResampleArguments
+from zoo_neon.cpu import LANES
+from zoo_neon.kernels.staging import unrolled
+from zoo_neon.vectors import simd
+from zoo_neon.vectors.simd import load, store, table_entry
+from zoo_neon.vectors.values import F32, I8, I32, Value
 
 
 def resample(spec: Resample) -> Callable[..., None]:
     rows_at_once, width = spec.rows_at_once, 4 * LANES
 
     def to_level(total: Value) -> Value:
-        return simd.clamp((total + (1 << spec.fraction_bits - 1)) >> spec.fraction_bits, 0, 255)
+        return simd.clamp((total + (1 << (spec.fraction_bits - 1))) >> spec.fraction_bits, 0, 255)
 
     @unrolled
     def zeros() -> tuple[list[Value], Value]:
@@ -22,7 +23,8 @@ def resample(spec: Resample) -> Callable[..., None]:
     @unrolled
     def add_four_taps(p: ResampleArguments, totals: list[Value], y: Value, x: Value, tap: Value) -> list[Value]:
         """A vector is four neighbouring pixels of four bytes."""
-        weights = load(p.across.weights + (x * p.across.taps + tap) * 4, I32, 4).shuffle(sorted([*range(4)] * 4))
+        weights = load(p.across.weights + (x * p.across.taps + tap) * 4, I32, 4)
+        weights = weights.shuffle([lane // 4 for lane in range(16)])
         column = p.pixels + (table_entry(p.across.starts, x) + tap) * 4
         rows = (column + simd.at_most(y + row, p.stop_row - 1) * p.pixels_pitch for row in range(rows_at_once))
         return [
@@ -40,9 +42,8 @@ def resample(spec: Resample) -> Callable[..., None]:
     @unrolled
     def add_row(p: ResampleArguments, total: Value, y: Value, at: Value, tap: Value) -> Value:
         row = p.between + (table_entry(p.down.starts, y) + tap - p.first_row) * p.between_pitch
-        return total + load(row + at, I8, width).convert("zext", I32) * load(
-            p.down.weights + (y * p.down.taps + tap) * 4, I32
-        )
+        weight = load(p.down.weights + (y * p.down.taps + tap) * 4, I32)
+        return total + load(row + at, I8, width).convert("zext", I32) * weight
 
     @unrolled
     def store_floats(p: ResampleArguments, total: Value, y: Value, at: Value) -> None:

@@ -1,73 +1,97 @@
 """Softmax and reductions along the last axis."""
 
+import math
 from collections.abc import Callable
+from typing import Any
 
-from zoo_neon.kernels import simd
-from zoo_neon.kernels.contracts import IDENTITY, Rowwise, RowwiseArguments
-from zoo_neon.kernels.cpu import LANES
-from zoo_neon.kernels.finish import Finisher
-from zoo_neon.kernels.functions import BINARY, exp
-from zoo_neon.kernels.numbers import edge, load_steps, scaled
-from zoo_neon.kernels.staging import F32, Value, unrolled
+from zoo_neon.contracts.rowwise import Rowwise, RowwiseArguments
+from zoo_neon.cpu import LANES
+from zoo_neon.kernels.epilogue import Writer
+from zoo_neon.kernels.long_sums import TERMS_PER_PART, add_part, no_parts, total_of
+from zoo_neon.kernels.numba_internals import subroutine
+from zoo_neon.kernels.operands import load_unscaled, parameters_of, scaled
+from zoo_neon.kernels.staging import unrolled
+from zoo_neon.vectors import simd
+from zoo_neon.vectors.functions import BINARY, exp
+from zoo_neon.vectors.values import F32, Value
+
+_FIRST_PASS = {"softmax": "max", "max": "max", "min": "min", "sum": "add", "mean": "add"}
+_NEUTRAL = {"max": -math.inf, "min": math.inf, "add": 0.0}
+_PART = TERMS_PER_PART * LANES
 
 
 def rowwise(spec: Rowwise) -> Callable[..., None]:
     is_softmax = spec.function == "softmax"
-    first_function = "max" if is_softmax else spec.function if spec.function in IDENTITY else "add"
 
-    def values(p: RowwiseArguments, row: Value, at: Value) -> Value:
-        constants = edge(p.finish.edges, "x")
-        steps = load_steps(p.x + row * p.pitch + at * spec.dtype.storage.itemsize, spec.dtype, constants)
-        return scaled(steps, spec.dtype, constants) * edge(p.finish.edges, "head").a if is_softmax else steps
+    def values(at: Value, p: RowwiseArguments, row: Value) -> Value:
+        parameters = parameters_of(p.epilogue, "x")
+        unscaled = load_unscaled(p.x + row * p.pitch + at * spec.dtype.storage.itemsize, spec.dtype, parameters)
+        if not is_softmax:
+            return unscaled
+        beta = parameters_of(p.epilogue, "head").a
+        return scaled(unscaled, spec.dtype, parameters) * beta
 
-    def power(p: RowwiseArguments, row: Value, at: Value, peak: Value) -> Value:
-        return exp(values(p, row, at) - peak)
+    def power(at: Value, p: RowwiseArguments, row: Value, peak: Value) -> Value:
+        return exp(values(at, p, row) - peak)
 
-    start, accumulate, across = _reduction(first_function, values)
-    start_powers, accumulate_powers, across_powers = _reduction("add", power)
+    reduce_values, sum_powers = row_reduction(_FIRST_PASS[spec.function], values), row_reduction("add", power)
 
     @unrolled
     def store_share(p: RowwiseArguments, row: Value, at: Value, length: Value, peak: Value, total: Value) -> None:
-        Finisher(spec.finish, p.finish).tile([[power(p, row, at, peak) * (1.0 / total)]], [row], at, length - at)
+        Writer(spec.epilogue, p.epilogue).tile([[power(at, p, row, peak) * (1.0 / total)]], [row], at, length - at)
 
     @unrolled
     def store_total(p: RowwiseArguments, row: Value, length: Value, total: Value) -> None:
-        total = total / length.convert("sitofp", F32) if spec.function == "mean" else total
-        real = scaled(total, spec.dtype, edge(p.finish.edges, "x"))
-        Finisher(spec.finish, p.finish).tile([[real]], [row], row.like(0), row.like(1))
+        if spec.function == "mean":
+            total = total / length.convert("sitofp", F32)
+        real = scaled(total, spec.dtype, parameters_of(p.epilogue, "x"))
+        Writer(spec.epilogue, p.epilogue).tile([[real]], [row], row.like(0), row.like(1))
 
-    def kernel(p: RowwiseArguments, first_row: int, stop_row: int, first: int, length: int) -> None:
+    def softmax(p: RowwiseArguments, first_row: int, stop_row: int, first: int, length: int) -> None:
         for row in range(first_row, stop_row):
-            totals = start(row)
+            peak = reduce_values(length, (p, row))
+            total = sum_powers(length, (p, row, peak))
             for at in range(0, length, LANES):
-                totals = accumulate(totals, length - at, p, row, at)
-            result = across(totals)
-            if not is_softmax:
-                store_total(p, row, length, result)
-                continue
-            totals = start_powers(row)
-            for at in range(0, length, LANES):
-                totals = accumulate_powers(totals, length - at, p, row, at, result)
-            total = across_powers(totals)
-            for at in range(0, length, LANES):
-                store_share(p, row, at, length, result, total)
+                store_share(p, row, at, length, peak, total)
 
-    return kernel
+    def reduction(p: RowwiseArguments, first_row: int, stop_row: int, first: int, length: int) -> None:
+        for row in range(first_row, stop_row):
+            store_total(p, row, length, reduce_values(length, (p, row)))
+
+    return softmax if is_softmax else reduction
 
 
-def _reduction(function: str, term: Callable[..., Value]) -> tuple[Callable[..., Value], ...]:
-    """How to start, take in `count` more terms, and then combine the lanes into all of them."""
-    identity, combine = IDENTITY.get(function, 0.0), BINARY[function]
+def row_reduction(function: str, term: Callable[..., Value]) -> Callable[..., Value]:
+    """A subroutine of (length, arguments), which combines `term(at, *arguments)` along a row into every lane."""
+    neutral, combine, drifts = _NEUTRAL[function], BINARY[function], function == "add"
 
-    def start(row: Value) -> Value:
-        return simd.constant(F32, identity, LANES)
+    @unrolled
+    def nothing() -> list[Value]:
+        return [simd.constant(F32, neutral, LANES)]
 
-    def accumulate(totals: Value, count: Value, *where: Value) -> Value:
-        return combine(totals, simd.where(simd.first_lanes(count, LANES), term(*where), identity))
+    @unrolled
+    def accumulate(totals: list[Value], at: Value, length: Value, arguments: list[Any]) -> list[Value]:
+        return [combine(totals[0], simd.where(simd.first_lanes(length - at, LANES), term(at, *arguments), neutral))]
 
-    def across(totals: Value) -> Value:
+    @unrolled
+    def across_lanes(totals: list[Value]) -> Value:
+        (total,) = totals
         for bit in range(LANES.bit_length() - 1):
-            totals = combine(totals, totals.shuffle([lane ^ 1 << bit for lane in range(LANES)]))
-        return totals
+            total = combine(total, total.shuffle([lane ^ (1 << bit) for lane in range(LANES)]))
+        return total
 
-    return unrolled(start), unrolled(accumulate), unrolled(across)
+    def reduce_row(length: int, arguments: Any) -> Value:
+        totals = nothing()
+        if not drifts or length <= _PART:
+            for at in range(0, length, LANES):
+                totals = accumulate(totals, at, length, arguments)
+            return across_lanes(totals)
+        parts = no_parts(totals)
+        for first in range(0, length, _PART):
+            totals = nothing()
+            for at in range(first, min(first + _PART, length), LANES):
+                totals = accumulate(totals, at, length, arguments)
+            parts = add_part(parts, totals)
+        return across_lanes(total_of(parts))
+
+    return subroutine(reduce_row, inline=True)

@@ -2,40 +2,41 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
-from zoo_neon.kernels import simd
-from zoo_neon.kernels.contracts import (
-    Matrix,
+from zoo.backend import Matrix
+from zoo_neon.contracts.winograd import (
     WinogradInput,
     WinogradInputArguments,
     WinogradOutput,
     WinogradOutputArguments,
 )
-from zoo_neon.kernels.cpu import LANES
-from zoo_neon.kernels.finish import Finisher
-from zoo_neon.kernels.numbers import load_wide, locate
-from zoo_neon.kernels.simd import fma, load
-from zoo_neon.kernels.staging import F32, Value, unrolled
+from zoo_neon.cpu import LANES
+from zoo_neon.kernels.epilogue import Writer
+from zoo_neon.kernels.indirection import locate
+from zoo_neon.kernels.staging import unrolled
+from zoo_neon.vectors import simd
+from zoo_neon.vectors.numbers import load_wide
+from zoo_neon.vectors.simd import fma, load
+from zoo_neon.vectors.values import F32, Value
 
 
 def winograd_input(spec: WinogradInput) -> Callable[..., None]:
-    side, size = len(spec.transform[0]), spec.dtype.storage.itemsize
+    side, itemsize = len(spec.transform[0]), spec.dtype.storage.itemsize
 
     @unrolled
     def find(p: WinogradInputArguments, tile: Value) -> list[Value]:
         return [locate(p.source, tile, index) for index in range(side * side)]
 
     @unrolled
-    def transform(p: WinogradInputArguments, pixels: list[Value], tile: Value, channel: Value) -> None:
-        out = p.out + tile * p.tile_pitch + channel * 4
-        values = _both_ways(spec.transform, lambda index: load_wide(pixels[index] + channel * size, spec.dtype))
+    def transform(p: WinogradInputArguments, pixels: list[Value], out: Value, channel: Value) -> None:
+        values = _both_ways(spec.transform, lambda index: load_wide(pixels[index] + channel * itemsize, spec.dtype))
         for position, value in values:
-            simd.store(out + position * p.position_stride, value)
+            simd.store(out + channel * 4 + position * p.position_stride, value)
 
     def kernel(p: WinogradInputArguments, first_tile: int, stop_tile: int, first: int, stop: int) -> None:
         for tile in range(first_tile, stop_tile):
-            pixels = find(p, tile)
+            pixels, out = find(p, tile), p.out + (tile - first_tile) * p.tile_pitch
             for channel in range(first, stop, LANES):
-                transform(p, pixels, tile, channel)
+                transform(p, pixels, out, channel)
 
     return kernel
 
@@ -45,15 +46,16 @@ def winograd_output(spec: WinogradOutput) -> Callable[..., None]:
 
     @unrolled
     def transform(p: WinogradOutputArguments, tile: Value, products: Value, channel: Value, count: Value) -> None:
-        finisher, bias = Finisher(spec.finish, p.finish), load(p.finish.bias + channel * 4, F32, LANES)
+        writer, bias = Writer(spec.epilogue, p.epilogue), load(p.epilogue.bias + channel * 4, F32, LANES)
         values = _both_ways(spec.transform, lambda index: load(products + index * p.position_stride, F32, LANES))
         for pixel, value in values:
-            finisher.tile([[value + bias]], [simd.table_entry(p.targets, tile * pixels + pixel)], channel, count)
+            writer.tile([[value + bias]], [simd.table_entry(p.targets, tile * pixels + pixel)], channel, count)
 
     def kernel(p: WinogradOutputArguments, first_tile: int, stop_tile: int, first: int, stop: int) -> None:
         for tile in range(first_tile, stop_tile):
+            products = p.products + (tile - first_tile) * p.tile_pitch
             for channel in range(first, stop, LANES):
-                transform(p, tile, p.products + tile * p.tile_pitch + (channel - first) * 4, channel, stop - channel)
+                transform(p, tile, products + (channel - first) * 4, channel, stop - channel)
 
     return kernel
 
@@ -69,9 +71,11 @@ def _both_ways(matrix: Matrix, element: Callable[[int], Value]) -> Iterator[tupl
 def _times(matrix: Matrix, values: Sequence[Value]) -> list[Value]:
     results = []
     for row in matrix:
-        terms = sorted(((factor, x) for factor, x in zip(row, values, strict=True) if factor), key=lambda t: t[0] != 1)
-        total = terms[0][1] * terms[0][0]  # free when the factor is 1
-        for factor, x in terms[1:]:
+        terms = [(factor, x) for factor, x in zip(row, values, strict=True) if factor]
+        terms.sort(key=lambda term: term[0] != 1)  # a first factor of 1 needs no multiply
+        (factor, x), *others = terms
+        total = x * factor
+        for factor, x in others:
             total = fma(x, factor, total)
         results.append(total)
     return results

@@ -1,0 +1,121 @@
+"""What the matrix product needs to know of a multiply instruction."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from zoo.backend import round_up
+from zoo.graph import DType, TensorType, encode
+from zoo_neon.cpu import LANES
+from zoo_neon.vectors.values import Value
+
+Tile = list[list[Value]]  # accumulators, as the instruction arranges them
+
+# The time that a multiply takes, relative to one in the best tile.
+COST_BY_TILE_VECTORS = (1.25, 1.05, 1.02, 1.0)  # a narrow tile loads more for each multiply
+COST_PER_MISSING_ROW = 0.02
+
+
+@dataclass(frozen=True)
+class Instruction(ABC):
+    """Multiplies maps of `dtype` by weights, a word at a time. A word is `depth` neighbouring input channels."""
+
+    dtype: DType
+
+    name: ClassVar[str]
+    depth: ClassVar[int]
+    input_shift: ClassVar[int] = 0  # taken off each stored input before it is multiplied; the bias makes up for it
+
+    @staticmethod
+    @abstractmethod
+    def runs(dtype: DType) -> bool:
+        """Whether this CPU has it, and it takes `dtype`."""
+
+    def suits(self, inputs: int, outputs: int) -> bool:
+        """Whether it pays for groups of this many channels."""
+        return True
+
+    # Packing
+
+    @property
+    def weight_storage(self) -> np.dtype:
+        return self.dtype.storage
+
+    @property
+    def word_bytes(self) -> int:
+        return self.depth * self.dtype.storage.itemsize
+
+    @property
+    def vector_bytes(self) -> int:
+        """Of the packed weights that take one word to one vector of output channels."""
+        return LANES * self.depth * self.weight_storage.itemsize
+
+    def weight_offset(self, weights: np.ndarray) -> int:
+        """What to add to integer weights so that they fit `weight_storage`. The kernel undoes it by row sums."""
+        return 0
+
+    def pack(self, weights: np.ndarray) -> np.ndarray:
+        """From (..., taps, words, slides, outputs, depth). Only the last two axes may be rearranged."""
+        stored = weights if self.dtype == DType.U8 else encode(weights, TensorType((), self.dtype))
+        return stored.astype(self.weight_storage, copy=False)
+
+    # Tiles
+
+    @property
+    @abstractmethod
+    def tile_rows(self) -> tuple[int, ...]:
+        """The most pixels in a tile that is 1, 2, ... vectors wide."""
+
+    @property
+    def sliding_pixels(self) -> tuple[int, ...]:
+        """The same, for a tile that slides along its window."""
+        return self.tile_rows
+
+    def tile_width(self, outputs: int, spare: int = 0) -> int:
+        """The vectors that cover `outputs` channels most cheaply, leaving `spare` of the widest tile's unused."""
+
+        def cost(vectors: int) -> float:
+            return round_up(outputs, vectors * LANES) * COST_BY_TILE_VECTORS[vectors - 1]
+
+        return min(range(len(self.tile_rows) - spare, 0, -1), key=cost)
+
+    def tile_height(self, vectors: int, pixels: int | None) -> int:
+        """The tallest tile, or one a little shorter if that wastes less of a map that is known to be small."""
+        most = self.tile_rows[vectors - 1]
+        if pixels is None:
+            return most
+
+        def cost(rows: int) -> float:
+            return round_up(pixels, rows) * (1 + COST_PER_MISSING_ROW * (most - rows))
+
+        return min(pixels, min(range(most, most * 2 // 3, -1), key=cost))
+
+    def skipping_tile(self, inputs: int, outputs: int) -> tuple[int, int] | None:
+        """The vectors in a panel and the panels to read together, if it can skip zero inputs with profit."""
+        return None
+
+    # The inner step. These emit code.
+
+    def configure(self, rows: int, vectors: int) -> None:  # noqa: B027 - optional
+        """Whatever must come once before a kernel's loops."""
+
+    @abstractmethod
+    def start(self, initial: Sequence[Value], rows: int) -> Tile:
+        """Accumulators in which each of `rows` pixels begins with these vectors."""
+
+    @abstractmethod
+    def step(
+        self, tile: Tile, words: Sequence[Value], weights: Sequence[Value], offset: Value | None, tail: int
+    ) -> Tile:
+        """Adds one word of each pixel times each vector of weights. Both are given by address.
+
+        With an `offset`, the tile has one more vector, whose every weight is that. A `tail` other than 0 is the number
+        of inputs in each word that exist; the others may be NaN.
+        """
+
+    @abstractmethod
+    def sums(self, tile: Tile) -> list[list[Value]]:
+        """For each pixel, vectors of neighbouring output channels."""

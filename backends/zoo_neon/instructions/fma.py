@@ -1,0 +1,27 @@
+"""The float32 multiply-add of every CPU. 16-bit floats are widened as they are loaded."""
+
+from zoo.graph import DType
+from zoo_neon.cpu import LANES
+from zoo_neon.instructions.lanewise import Lanewise
+from zoo_neon.vectors.numbers import load_wide
+from zoo_neon.vectors.simd import fma
+from zoo_neon.vectors.values import Value
+
+
+class Fma(Lanewise):
+    name = "fma"
+    depth = 1
+    takes_widened = True
+
+    @staticmethod
+    def runs(dtype: DType) -> bool:
+        return dtype in (DType.F32, DType.BF16, DType.F16)
+
+    def broadcast(self, address: Value) -> Value:
+        return load_wide([address] * LANES, self.dtype)
+
+    def load_weights(self, address: Value) -> Value:
+        return load_wide(address, self.dtype)
+
+    def multiply_add(self, sums: Value, words: Value, weights: Value) -> Value:
+        return fma(words, weights, sums)

@@ -1,0 +1,68 @@
+"""Filters for the kernels in which each lane has its own output channel's inputs: depthwise, and narrow groups."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from zoo.graph import DType, Tensor
+from zoo_neon import instructions
+from zoo_neon.cpu import LANES
+from zoo_neon.instructions import Lanewise
+from zoo_neon.packing.block import Packed
+from zoo_neon.packing.weights import Bias, Weights, pack_bias, wide_values
+
+
+class Diagonals(NamedTuple):
+    """As `Direct` and `DirectArguments` have them."""
+
+    bias: Bias
+    weights: Packed
+    instruction: Lanewise
+    group: int
+    taps: int
+    depth: int
+    line_words: bool
+    nbytes: int
+
+
+class Depthwise(NamedTuple):
+    bias: Bias
+    weights: Packed  # (taps, channels)
+
+
+def word_depth(filters: Tensor, dtype: DType) -> int:
+    """How many of a group's channels one lane can multiply at once, with the weights as they are stored."""
+    instruction, quantization = instructions.for_words(dtype), filters.type.quantization
+    as_stored = filters.dtype == instruction.takes_as_stored and not (quantization and quantization.offset)
+    return instruction.depth if as_stored and filters.shape[1] % instruction.depth == 0 else 1
+
+
+def pack_diagonals(weights: Weights, dtype: DType) -> Diagonals:
+    filters = wide_values(weights.filters)
+    channels, group, _, width = filters.shape
+    by_words, depth = instructions.for_words(dtype), word_depth(weights.filters, dtype)
+    signed_bytes = by_words.takes_as_stored == DType.I8 and (filters.astype(np.int8) == filters).all()
+    line_words = bool(signed_bytes and group == 1 and 1 < width < by_words.depth)
+    instruction = by_words if line_words or depth > 1 else instructions.for_widened(dtype)
+    bias = pack_bias(weights, filters, instruction.input_shift)
+
+    if line_words:
+        lines = np.pad(filters.astype(np.int8, order="C"), ((0, 0), (0, 0), (0, 0), (0, by_words.depth - width)))
+        filters = lines.view(np.int32)
+    elif depth > 1:
+        channels_last = np.ascontiguousarray(weights.filters.read().transpose(0, 2, 3, 1))
+        filters, group = channels_last.view(np.int32).transpose(0, 3, 1, 2), group // depth
+    taps = math.prod(filters.shape[2:])
+
+    # Diagonal d of a lane has the weights from that lane's word to output channel lane ^ (d * depth).
+    padded = np.pad(filters.reshape(channels, group, taps), ((0, -channels % LANES), (0, 0), (0, 0)))
+    lane = np.arange(len(padded))[:, None]
+    output, word = lane ^ (np.arange(group) * depth), lane // depth % group
+    diagonals = padded[output, word].reshape(-1, LANES, group, taps).transpose(0, 3, 2, 1)
+    return Diagonals(bias, diagonals, instruction, group, taps, depth, line_words, diagonals.nbytes)
+
+
+def pack_depthwise(weights: Weights) -> Depthwise:
+    filters = wide_values(weights.filters)
+    return Depthwise(pack_bias(weights, filters), filters.reshape(len(filters), -1).T)

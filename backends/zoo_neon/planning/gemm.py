@@ -1,0 +1,161 @@
+"""The calls that multiply a map's windows by panels of weights."""
+
+import math
+from collections.abc import Sequence
+
+from zoo.backend import ceil_div, round_up
+from zoo.graph import DType, Tensor
+from zoo_neon.contracts.epilogue import EpilogueArguments
+from zoo_neon.contracts.gemm import (
+    MASK_ENTRY_BYTES,
+    MASK_WORDS,
+    Gemm,
+    GemmArguments,
+    NonzeroMask,
+    Reads,
+    Skipping,
+    SkippingArguments,
+)
+from zoo_neon.contracts.indirection import Source
+from zoo_neon.cpu import LANES, VECTORS
+from zoo_neon.instructions import Lanewise
+from zoo_neon.packing.panels import Panels
+from zoo_neon.planning.addresses import Place
+from zoo_neon.planning.context import Context
+from zoo_neon.planning.epilogue import EpiloguePlan
+from zoo_neon.planning.tables import ENTRY_BYTES
+from zoo_neon.planning.tasks import Call, Stage, Task, split
+from zoo_neon.planning.windows import Windows
+
+BLOCK_PIXELS = 400  # that pass over a panel before the next is taken
+FEWEST_PIXELS_FOR_CACHED_WEIGHTS = 24  # that are worth a thread's pass over weights from the shared cache
+FEWEST_PIXELS_FOR_STREAMED_WEIGHTS = 72  # the same, from memory
+MULTIPLIES_PER_CYCLE = 2  # whole vectors of them
+EPILOGUE_MULTIPLIES = 4  # what finishing a vector costs, as so many more multiplies
+SMALL_TABLE_BYTES = 1 << 20  # a larger one is kept whole only if it is no larger than its maps, twice over
+
+
+def gemm_cycles(panels: Panels, pixels: int) -> float:
+    return pixels * panels.total * panels.vectors * (panels.steps + EPILOGUE_MULTIPLIES) / MULTIPLIES_PER_CYCLE
+
+
+class Multiplication:
+    """`panels` times the `windows` of `x`, cut into tasks. A window is a tile of pixels if there are `reads`."""
+
+    def __init__(
+        self,
+        x: Tensor,
+        windows: Windows,
+        panels: Panels,
+        epilogue: EpiloguePlan,
+        context: Context,
+        targets: Windows | None = None,
+        reads: Reads = (),
+    ) -> None:
+        self.panels, self.context, space = panels, context, context.space
+        self.rows, self.taps = context.batch * windows.per_image, windows.taps
+        instruction, row_sums = panels.instruction, bool(panels.offset)
+        if reads:
+            self.tile_height, self.rows_per_tile, self.pixels_per_row = len(reads), 1, len(reads)
+        else:
+            self.tile_height = instruction.tile_height(panels.vectors + row_sums, context.if_fixed(windows.per_image))
+            self.rows_per_tile, self.pixels_per_row = self.tile_height, 1
+        self.span = max(panels.span, 1)
+        spec = epilogue.spec(panels.outputs, self.span * panels.vectors * LANES)
+        dense = Gemm(
+            instruction,
+            spec,
+            self.tile_height,
+            panels.vectors,
+            tail=0 if x.dtype == DType.U8 else panels.inputs % instruction.depth,  # only floats can be NaN
+            row_sums=row_sums,
+            scatters=targets is not None,
+            reads=reads,
+            grouped=panels.groups > 1 and bool(reads),
+        )
+        self.dense = space.kernel(dense)
+        if panels.span:
+            assert isinstance(instruction, Lanewise)
+            self.mask = space.kernel(NonzeroMask(instruction.word_bytes))
+            self.skipping = space.kernel(Skipping(instruction, spec, panels.vectors, panels.span))
+
+        itemsize = x.dtype.storage.itemsize
+        self.padding = context.filled(x, 0, x.shape[-1] * itemsize)
+        self.targets = context.tables.whole(targets) if targets else 0
+        output_bytes = windows.per_image * self.pixels_per_row * panels.groups * panels.outputs * itemsize
+        if windows.per_image * self.taps * ENTRY_BYTES <= max(SMALL_TABLE_BYTES, 2 * (x.type.nbytes + output_bytes)):
+            self.table, self.table_writer = context.tables.whole(windows), None
+        else:
+            self.table, self.table_writer = 0, context.tables.writer(windows)
+        self._weight_arguments = (
+            panels.words,
+            panels.weights,
+            panels.panel_bytes,
+            panels.per_group,
+            panels.inputs * itemsize,
+            panels.outputs,
+            panels.offset,
+        )
+
+    def __str__(self) -> str:
+        tile = f"{self.tile_height}x{self.panels.vectors * LANES} {self.panels.instruction.name}"
+        return f"{tile}, skips zeros" if self.panels.span else tile
+
+    def shares_columns(self) -> bool:
+        """Sharing out pixels keeps each thread's data in its own cache, but then each streams all of the weights."""
+        cached = self.panels.nbytes < 2 * VECTORS.cache_bytes
+        fewest = FEWEST_PIXELS_FOR_CACHED_WEIGHTS if cached else FEWEST_PIXELS_FOR_STREAMED_WEIGHTS
+        return self.rows * self.pixels_per_row / self.context.threads < fewest
+
+    def band(self, x: Place, epilogue: EpilogueArguments, rows: range) -> Task:
+        """Every output channel of these rows."""
+        blocks = split(rows, self._block_count(rows), self.rows_per_tile)
+        tasks = self._tasks(x, epilogue, blocks, [range(self.panels.total)])
+        return [call for task in tasks for call in task]
+
+    def stage(self, x: Place, epilogue: EpilogueArguments, by_columns: bool) -> Stage:
+        rows, threads, units = range(self.rows), self.context.threads, self.panels.total // self.span
+        tasks = self.context.tasks_for(gemm_cycles(self.panels, self.rows * self.pixels_per_row))
+        blocks = self._block_count(rows)
+        if not by_columns:
+            blocks = round_up(blocks, min(tasks, threads))
+        elif units < 4 * threads:  # too few columns to go round, or an uneven few, are made up for with rows
+            blocks = max(blocks, threads // math.gcd(units, threads))
+        column_parts = units if by_columns and units < 2 * tasks else ceil_div(tasks, blocks)
+        columns = split(range(self.panels.total), column_parts, self.span)
+        if not by_columns:
+            blocks = max(blocks, tasks // len(columns))
+        return self._tasks(x, epilogue, split(rows, blocks, self.rows_per_tile), columns)
+
+    def _block_count(self, rows: range) -> int:
+        return ceil_div(len(rows) * self.pixels_per_row, BLOCK_PIXELS)
+
+    def _tasks(
+        self, x: Place, epilogue: EpilogueArguments, blocks: list[range], columns: Sequence[range]
+    ) -> list[Task]:
+        """One for each block of rows and part of the columns."""
+        if not self.table_writer:
+            return self._multiplies(self._arguments(x, epilogue, self.table), blocks, columns)
+        tasks = []
+        for block in blocks:
+            table, write_table = self.context.tables.part(self.table_writer, block)
+            multiplies = self._multiplies(self._arguments(x, epilogue, table), [block], columns)
+            tasks += [[write_table, *task] for task in multiplies]
+        return tasks
+
+    def _multiplies(self, arguments: GemmArguments, blocks: list[range], columns: Sequence[range]) -> list[Task]:
+        if not self.panels.span:
+            return [[Call(self.dense, arguments, block, part)] for block in blocks for part in columns]
+        space, panels, most_rows = self.context.space, self.panels, max(map(len, blocks))
+        masks = space.local("masks", most_rows * self.taps * ceil_div(panels.words, MASK_WORDS) * MASK_ENTRY_BYTES)
+        partial_sums = space.local("partial sums", most_rows * panels.span * panels.vectors * LANES * 4)
+        skipping = SkippingArguments(arguments, self.dense, masks, partial_sums)
+        tasks = []
+        for block in blocks:
+            mask = Call(self.mask, skipping, block, range(panels.total))
+            tasks += [[mask, Call(self.skipping, skipping, block, part)] for part in columns]
+        return tasks
+
+    def _arguments(self, x: Place, epilogue: EpilogueArguments, table: int) -> GemmArguments:
+        source = Source(x.start, x.pitch, table, self.taps, self.padding)
+        return GemmArguments(source, epilogue, *self._weight_arguments, self.targets)

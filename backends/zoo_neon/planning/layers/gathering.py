@@ -1,0 +1,122 @@
+"""Layers that combine a window of pixels channel by channel."""
+
+import math
+
+from zoo.backend import Group, ceil_div, round_up
+from zoo.graph import ops, resize_taps
+from zoo_neon.contracts.gather import NEUTRAL, Gather, GatherArguments, GatherAxis, GatherFunction
+from zoo_neon.cpu import LANES
+from zoo_neon.packing.channelwise import pack_depthwise
+from zoo_neon.packing.weights import Bias, Weights
+from zoo_neon.planning.addresses import Place
+from zoo_neon.planning.context import Context
+from zoo_neon.planning.epilogue import EpiloguePlan
+from zoo_neon.planning.layers.channelwise import Channelwise
+from zoo_neon.planning.tasks import Call, Task
+from zoo_neon.planning.windows import Axis, Windows
+
+MOST_PADDED_CHANNELS = 1.2  # as a multiple of those that single vectors would cover
+VECTORS_FOR_ANY_CHANNELS = 2
+CYCLES_PER_TAP = 1.5  # of one vector
+EPILOGUE_TAPS = 2  # what finishing a vector costs, as so many more taps
+_POOL_FUNCTIONS: dict[str, GatherFunction] = {"max": "max", "average": "mean", "l2": "l2"}
+
+
+class Gathering(Channelwise):
+    """A subclass gives its `windows`, and then `prepare`s."""
+
+    method = "gather"
+    filters = 0
+
+    def prepare(
+        self,
+        function: GatherFunction,
+        down: GatherAxis,
+        across: GatherAxis,
+        channels: int | None,
+        bias: Bias | None = None,
+    ) -> None:
+        """`channels` is None if the kernel must suit any number."""
+        context, x = self.context, self.x
+        self.down, self.across = down, across
+        self.epilogue = EpiloguePlan.of(self.group, context, bias or Bias())
+        self.padding = context.filled(x, NEUTRAL[function], x.shape[-1] * x.dtype.storage.itemsize)
+        vectors = _vectors(channels) if channels else VECTORS_FOR_ANY_CHANNELS
+        self.channel_unit = vectors * LANES
+        spec = Gather(x.dtype, self.epilogue.spec(channels, self.channel_unit), function, vectors)
+        self.kernel = context.space.kernel(spec)
+        results = self.windows.per_image * ceil_div(x.shape[-1], LANES)
+        self.cycles = results * (self.windows.taps + EPILOGUE_TAPS) * CYCLES_PER_TAP
+
+    def tasks(self, x: Place, out: Place, residual: Place, blocks: list[tuple[range, range]]) -> list[Task]:
+        epilogue, filters_pitch = self.epilogue.arguments(out, residual), 4 * self.x.shape[-1]
+        arguments = GatherArguments(
+            x.start, x.pitch, self.padding, self.down, self.across, epilogue, self.filters, filters_pitch
+        )
+        return [[Call(self.kernel, arguments, lines, channels)] for lines, channels in blocks]
+
+
+class Pooling(Gathering):
+    def __init__(self, group: Group, context: Context) -> None:
+        super().__init__(group, context)
+        op = self.node.op
+        assert isinstance(op, ops.Pool)
+        self.windows = Windows.sliding(self.x.shape, self.node.shape, op.size, op.stride, op.padding)
+        down, across = map(_regular, self.windows, op.padding if op.count_padding else ops.NO_PADDING)
+        self.prepare(_POOL_FUNCTIONS[op.function], down, across, self.x.shape[-1])
+
+
+class Reduction(Gathering):
+    """One that leaves the last axis alone. Its input is seen as a map whose lines end at the first reduced axis."""
+
+    def __init__(self, group: Group, context: Context) -> None:
+        super().__init__(group, context)
+        op, shape = self.node.op, self.x.shape
+        assert isinstance(op, ops.Reduce)
+        first, stop = op.axes[0], op.axes[-1] + 1
+        outer, inner = math.prod(shape[:first]), math.prod(shape[stop:-1])
+        lines, columns = shape[first], math.prod(shape[first + 1 : stop]) * inner
+        self.windows = Windows(
+            Axis(outer * lines, outer, lines, range(lines)), Axis(columns, inner, 1, range(0, columns, inner))
+        )
+        self.prepare(
+            op.function, _regular(self.windows.down), _regular(self.windows.across), context.if_fixed(shape[-1])
+        )
+
+
+class Resizing(Gathering):
+    def __init__(self, group: Group, context: Context) -> None:
+        super().__init__(group, context)
+        op, axes = self.node.op, []
+        assert isinstance(op, ops.Resize)
+        for axis, side in enumerate(self.x.shape[1:3]):
+            positions, weights = resize_taps(op, axis, side)
+            tables = context.space.constant(positions.tobytes()), context.space.constant(weights.tobytes())
+            length, taps = positions.shape
+            axes.append(GatherAxis(side, length, taps, positions=tables[0], weights=tables[1]))
+        self.windows = Windows(*(Axis(axis.side, axis.length, 0, range(axis.taps)) for axis in axes))  # for their sizes
+        self.prepare("blend", axes[0], axes[1], self.x.shape[-1])
+
+
+class AnyDepthwise(Gathering):
+    """A depthwise convolution of a shape that `DirectConvolution` does not suit."""
+
+    method = "gemv"
+
+    def __init__(self, group: Group, context: Context) -> None:
+        super().__init__(group, context)
+        bias, self.filters = context.packed(pack_depthwise, Weights.of(self.node))
+        self.windows = Windows.of_conv(self.node)
+        self.prepare("depthwise", _regular(self.windows.down), _regular(self.windows.across), self.x.shape[-1], bias)
+
+
+def _vectors(channels: int) -> int:
+    most = round_up(channels, LANES) * MOST_PADDED_CHANNELS
+    return next(vectors for vectors in (4, 2, 1) if round_up(channels, vectors * LANES) <= most)
+
+
+def _regular(axis: Axis, counted_padding: ops.Pair = (0, 0)) -> GatherAxis:
+    side, length, stride, offsets = axis
+    assert isinstance(offsets, range)
+    before, after = counted_padding
+    return GatherAxis(side, length, len(offsets), offsets.start, stride, offsets.step, -before, side + after)

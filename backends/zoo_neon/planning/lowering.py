@@ -1,0 +1,55 @@
+"""Which layer class runs each node. `zoo_neon.support` says which nodes there can be."""
+
+from zoo.backend import Group, fuse
+from zoo.graph import Graph, ops
+from zoo_neon.planning.context import Context
+from zoo_neon.planning.layers.base import Layer
+from zoo_neon.planning.layers.convolution import Convolution, Deconvolution
+from zoo_neon.planning.layers.direct import DirectConvolution
+from zoo_neon.planning.layers.elementwise import Arithmetic, Movement
+from zoo_neon.planning.layers.gathering import AnyDepthwise, Pooling, Reduction, Resizing
+from zoo_neon.planning.layers.rows import AlongRows
+from zoo_neon.planning.layers.winograd import Winograd, choose_tile
+
+_TAKE_EPILOGUES = (ops.Filter, ops.MatMul, ops.Binary)
+
+
+def lower(region: Graph, context: Context) -> list[Layer]:
+    groups = fuse(region, leads=lambda node: isinstance(node.op, _TAKE_EPILOGUES))
+    return [_layer(group, context) for group in groups]
+
+
+def _layer(group: Group, context: Context) -> Layer:
+    match group.head.op:
+        case ops.Conv():
+            return _convolution(group, context)
+        case ops.MatMul():
+            return Convolution(group, context)
+        case ops.Deconv():
+            return Deconvolution(group, context)
+        case ops.Softmax():
+            return AlongRows(group, context)
+        case ops.Reduce(axes=axes) if axes[-1] == len(group.head.shape) - 1:
+            return AlongRows(group, context)
+        case ops.Reduce():
+            return Reduction(group, context)
+        case ops.Pool():
+            return Pooling(group, context)
+        case ops.Resize():
+            return Resizing(group, context)
+        case ops.Unary() | ops.Binary() | ops.Quantize() | ops.Dequantize():
+            return Arithmetic(group, context)
+        case ops.Pad() | ops.Slice() | ops.Concat() | ops.Reshape() | ops.Transpose():
+            return Movement(group, context)
+    raise AssertionError(f"{group.head} was claimed, but has no layer")
+
+
+def _convolution(group: Group, context: Context) -> Layer:
+    node = group.head
+    if tile := choose_tile(node, context):
+        return Winograd(group, context, tile)
+    if DirectConvolution.suits(node) and node.method_hint not in ("gemm", "gemv"):
+        return DirectConvolution(group, context)
+    if node.is_depthwise and node.shape[3] == node.inputs[0].shape[3]:
+        return AnyDepthwise(group, context)
+    return Convolution(group, context)

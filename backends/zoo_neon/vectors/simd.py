@@ -1,0 +1,130 @@
+"""The operations that unrolled code is written in. An address is a 64-bit integer."""
+
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+
+from zoo_neon import cpu
+from zoo_neon.vectors.values import I8, I32, I64, VOID, Value, builder, call, shaped
+
+CACHE_LINE = 64  # bytes
+
+
+def constant(element: ir.Type, value: float, lanes: int = 0) -> Value:
+    return Value(shaped(element, lanes)([value] * lanes if lanes else value))
+
+
+def pointer(address: Value, pointee: ir.Type) -> ir.Value:
+    return builder().inttoptr(address.llvm, pointee.as_pointer())
+
+
+def opaque(address: Value) -> Value:
+    """Keeps LLVM from folding its sum into each load, since an indexed operand costs Intel's cores an extra step."""
+    return Value(builder().asm(ir.FunctionType(I64, [I64]), "", "=r,0", [address.llvm], side_effect=False))
+
+
+def stack_memory(size: int) -> Value:
+    with builder().goto_entry_block():  # inside a loop, the stack would grow with each turn
+        slot = builder().alloca(I64, size // 8)
+    return Value(builder().ptrtoint(slot, I64))
+
+
+def load(address: Value, element: ir.Type, lanes: int = 0) -> Value:
+    return Value(builder().load(pointer(address, shaped(element, lanes)), align=1))
+
+
+def collect(addresses: list[Value], element: ir.Type) -> Value:
+    """One element from each address."""
+    vector = load(addresses[0], element).splat(len(addresses)).llvm
+    for lane, address in enumerate(addresses):
+        if address is not addresses[0]:
+            vector = builder().insert_element(vector, load(address, element).llvm, I32(lane))
+    return Value(vector)
+
+
+def store(address: Value, value: Value, count: Value | None = None) -> None:
+    """All lanes, or the first `count`, which may be anything from negative to too many."""
+    if count is None:
+        builder().store(value.llvm, pointer(address, value.type), align=1)
+    elif cpu.VECTORS is cpu.AVX512:
+        _store_masked(address, value, count)
+    else:  # masks are slow or emulated
+        with builder().if_else((count >= value.lanes).llvm, likely=True) as (whole, part):
+            with whole:
+                store(address, value)
+            with part:
+                _store_masked(address, value, count)
+
+
+def _store_masked(address: Value, value: Value, count: Value) -> None:
+    arguments = value, Value(pointer(address, I8)), constant(I32, 1), first_lanes(count, value.lanes)
+    call(f"llvm.masked.store.{suffix(value)}.p0", VOID, *arguments)
+
+
+def lane_numbers(lanes: int) -> Value:
+    return Value(ir.VectorType(I32, lanes)(list(range(lanes))))
+
+
+def first_lanes(count: Value, lanes: int) -> Value:
+    return lane_numbers(lanes) < count.convert("trunc", I32)
+
+
+def table_entry(table: Value, index: Any) -> Value:
+    return load(table + index * 4, I32).convert("sext", I64)
+
+
+def prefetch(address: Value, level: int = 1, write: bool = False) -> None:
+    """Into the first-level or the second-level cache."""
+    locality, is_data = 4 - level, 1
+    options = (constant(I32, option) for option in (int(write), locality, is_data))
+    call("llvm.prefetch.p0", VOID, Value(pointer(address, I8)), *options)
+
+
+def suffix(value: Value) -> str:
+    """The type as it is spelt in the name of an LLVM intrinsic."""
+    return f"v{value.lanes}{value.element.intrinsic_name}" if value.lanes else value.element.intrinsic_name
+
+
+def lanewise(name: str, x: Value, *others: Any) -> Value:
+    return call(f"llvm.{name}.{suffix(x)}", x.type, x, *map(x.like, others))
+
+
+def where(condition: Value, yes: Any, no: Any) -> Value:
+    model = yes if isinstance(yes, Value) else no
+    return Value(builder().select(condition.llvm, model.like(yes).llvm, model.like(no).llvm))
+
+
+def branch(condition: Value, yes: Callable[[], Value], no: Callable[[], Value]) -> Value:
+    """As `where`, but only the chosen side runs."""
+    results = []
+    with builder().if_else(condition.llvm) as sides:
+        for side, emit in zip(sides, (yes, no), strict=True):
+            with side:
+                results.append((emit().llvm, builder().block))
+    merged = builder().phi(results[0][0].type)
+    for result, block in results:
+        merged.add_incoming(result, block)
+    return Value(merged)
+
+
+def fma(x: Value, y: Any, total: Any) -> Value:
+    """x * y + total, rounded once on every CPU that can."""
+    return lanewise("fmuladd", x, y, total) if x.is_float else x * y + total
+
+
+def at_least(x: Value, bound: Any) -> Value:
+    """A NaN in `x` stays."""
+    return lanewise("maximum", x, bound) if cpu.ARM and x.is_float else where(x < bound, bound, x)
+
+
+def at_most(x: Value, bound: Any) -> Value:
+    return lanewise("minimum", x, bound) if cpu.ARM and x.is_float else where(x > bound, bound, x)
+
+
+def clamp(x: Value, low: Any, high: Any) -> Value:
+    return at_most(at_least(x, low), high)
+
+
+def is_nan(x: Value) -> Value:
+    return Value(builder().fcmp_unordered("uno", x.llvm, x.llvm))
