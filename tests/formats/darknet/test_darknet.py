@@ -200,7 +200,7 @@ def test_a_cfg_as_people_save_it(load, respell):
         ("jitter=.3", "new_coords=1", 35, "new_coords=1 needs activation=logistic"),
         ("jitter=.3", "nms_kind=soft", 35, "nms_kind is one of"),
         ("jitter=.3", "scale_x_y=1,05", 35, "one number"),
-        ("pad=1", "padd=1", 11, "no key padd"),
+        ("pad=1", "padd=1", 11, "no known key padd"),
         ("[upsample]", "[scale_channels]\nfrom=0", 18, r"must have the shape \(1, 1, 4\)"),
         ("pad=1", "size=5", 11, "another value on line 10"),
         ("size=3", "size=three", 10, "whole numbers"),

@@ -32,7 +32,7 @@ def check_unread(section: Section) -> None:
         if key in _IGNORED:
             continue
         if key not in _NEUTRAL_VALUES:
-            raise section.error(f"Darknet has no key {key} in [{section.kind}]. Check its spelling and its place.", key)
+            raise section.error(f"[{section.kind}] has no known key {key}. Check its spelling and its place.", key)
         neutral = _NEUTRAL_VALUES[key]
         found = section.number(key) if isinstance(neutral, int) else value
         if found != neutral:
