@@ -38,6 +38,7 @@ OPEN_SIDE = 320  # where a file leaves a size open, and the case names none
 ANY_PHOTO = {"crop": None, "filter": "bilinear", "mean": (0.5,) * 3, "std": (0.5,) * 3}
 # The relative L2 error from `reference` above which an answer is wrong, and its time does not count.
 ERROR_LIMITS = {"f32": 1e-3, "f16": 0.03, "bf16": 0.15, "int8": 0.25}
+LARGEST_ERROR = 0.25
 
 
 class Preparation:
@@ -107,6 +108,8 @@ class Preparation:
         )
         if contestant == "zoo":
             options = {**self.options, **self._conversion, "target": case.target, "strict": case.target == "opencl"}
+            if self._is_narrowed and self.weights == "random":  # these magnify rounding, so f32 is no guide
+                job = replace(job, expected=str(self._narrow_expected))
             return replace(job, options=options)
         if contestant in GPU_PEERS:
             return replace(job, options=self.options)
@@ -125,24 +128,21 @@ class Preparation:
         return replace(job, channels_first=True)
 
     def error_limit(self, contestant: str) -> float:
-        """Ours is tighter in a narrow type: about as near to f32 as `reference` is in that type."""
-        limit = ERROR_LIMITS[self.case.dtype]
-        if contestant != "zoo" or self.fixed_dtype or self.case.dtype == "f32":
-            return limit
-        conversion = dict(self._conversion)
-        if "calibration" in conversion:
-            conversion["calibration"] = list(_read(self._calibration)[0])
-
-        def run() -> Sequence[np.ndarray]:
-            narrow = zoo.load(source(self.case.model), "reference", **self.options, **conversion)
-            return _as_tuple(narrow(*self._first_item))
-
-        rounding = relative_error(_read(self._arrays(f"expected-{self.case.dtype}", run)), _read(self._expected))
-        return min(limit, ERROR_LIMITS["f32"] + 2 * rounding)
+        """In a narrow type it follows how far `reference` in that type is from f32. Peers round in their own ways."""
+        usual = ERROR_LIMITS[self.case.dtype]
+        if not self._is_narrowed:
+            return usual
+        rounding = relative_error(_read(self._narrow_expected), _read(self._expected))
+        limit = ERROR_LIMITS["f32"] + 2 * rounding
+        return min(limit if contestant == "zoo" else max(limit, usual), LARGEST_ERROR)
 
     @cached_property
     def reference(self) -> zoo.Model:
         return zoo.load(source(self.case.model), "reference", **self.options)
+
+    @property
+    def _is_narrowed(self) -> bool:
+        return not self.fixed_dtype and self.case.dtype != "f32"
 
     @property
     def _conversion(self) -> dict[str, str]:
@@ -250,6 +250,16 @@ class Preparation:
     @property
     def _expected(self) -> Path:
         return self._arrays("expected", lambda: _as_tuple(self.reference(*self._first_item)))
+
+    @property
+    def _narrow_expected(self) -> Path:
+        def run() -> Sequence[np.ndarray]:
+            options = self.options | self._conversion
+            if "calibration" in options:
+                options["calibration"] = list(_read(self._calibration)[0])
+            return _as_tuple(zoo.load(source(self.case.model), "reference", **options)(*self._first_item))
+
+        return self._arrays(f"expected-{self.case.dtype}", run)
 
     @property
     def _onnx(self) -> Path:

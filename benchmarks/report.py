@@ -26,7 +26,9 @@ def machine(rows: Sequence[Row]) -> str:
 
         device = choose_device(None)
         gpu = f"{device}, driver {device.handle.driver_version}. "
-    return f"{processor()}, {usable_cores()} cores. {gpu}Python {platform.python_version()}, {', '.join(versions)}."
+    return (
+        f"{processor()}, {usable_cores()} cores. {gpu}{', '.join([f'Python {platform.python_version()}', *versions])}."
+    )
 
 
 def save(rows: Sequence[Row], stem: Path) -> None:
