@@ -15,6 +15,7 @@ from zoo.resolving import resolve
 SMALL = "mobilenetv3_small_050"
 CAT = Path(__file__).parents[2] / "examples" / "cat.jpg"
 PETS = ["chat", "chien", "Kätzchen", "猫", "other"]
+GREY = {"input_size": [1, 32, 32], "mean": [0.5], "std": [0.25]}
 
 
 def recipe(*arguments, **fields):
@@ -56,6 +57,10 @@ def test_imagenets_names_need_the_configs_word():
     assert recipe(SMALL, 1000, label_names=[f"mine {n}" for n in range(1000)]).labels[281] == "mine 281"
 
 
+def test_a_model_that_we_lack_still_has_a_recipe_for_its_export():
+    assert recipe("swin_tiny_patch4_window7_224", pretrained=GREY).std == (0.25, 0.25, 0.25)
+
+
 def test_names_by_number_need_no_order():
     assert recipe(SMALL, 3, label_names={"2": "dog", "0": "cat"}).labels == ("cat", "1", "dog")
 
@@ -90,7 +95,8 @@ def test_a_checkpoint_without_a_classifier_gives_features(pets, tmp_path):
         (config("swin_tiny_patch4_window7_224"), "architecture 'swin_tiny_patch4_window7_224'.*torch.onnx.export"),
         (config(SMALL, model_args={"act_layer": "gelu"}), "'act_layer': 'gelu'.*torch.onnx.export"),
         (config(SMALL, model_args={"output_stride": [8]}), "'output_stride'.*torch.onnx.export"),
-        (config(SMALL, model_args={"in_chans": 1}), "'in_chans': 1.*torch.onnx.export"),
+        (config(SMALL, pretrained=GREY), "'in_chans': 1.*torch.onnx.export"),
+        (config(SMALL, model_args={"in_chans": 1}), "'mean'.*one channel"),
         (config(SMALL, global_pool="max"), "'global_pool': 'max'.*torch.onnx.export"),
         (config("vit_wee_patch16_reg1_gap_256", global_pool="token"), "'global_pool': 'token'"),
         (config(SMALL, pretrained={"crop_mode": "rrc"}), "'crop_mode': 'rrc'.*torch.onnx.export"),

@@ -36,7 +36,7 @@ def save_embeddings(
         raise Error("This model gives no embeddings. Load it with features=True.")
     if isinstance(photos, str | os.PathLike):
         raise Error("save_embeddings takes a list of photos' paths. For a folder, give zoo.vision.find_photos(folder).")
-    given, sources = tee(map(os.fspath, photos))
+    given, sources = tee(os.fspath(photo) for photo in photos)
     results = zip(given, model.predict_each(sources), strict=True)
     # An array's header comes first and holds its size, so the rows wait in files beside the output.
     with (

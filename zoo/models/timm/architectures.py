@@ -63,7 +63,7 @@ def _changed(design: Any, arguments: Mapping[str, Any], known: Mapping[str, Mapp
 
 def _is_harmless(key: str, value: Any) -> bool:
     is_dropout = "drop" in key and key.endswith("_rate")
-    return value is None or is_dropout or key in _HARMLESS_ARGUMENTS
+    return value is None or (key, value) == ("in_chans", 3) or is_dropout or key in _HARMLESS_ARGUMENTS
 
 
 def _lacking(key: str, value: Any, config: Config) -> Error:

@@ -59,8 +59,7 @@ def parse_config(fields: Any, origin: str) -> Config:
         arguments.setdefault("global_pool", pool)
 
     channels, *size = pretrained.sizes("input_size", 3)
-    if (channels := arguments.pop("in_chans", None) or channels) != 3:
-        raise Error(f"{origin} has 'in_chans': {channels!r}, and zoo's models take 3 channels. {THROUGH_ONNX}")
+    arguments["in_chans"] = arguments.get("in_chans") or channels
     trained_size = _Fields(arguments, origin).sizes("img_size", 2) if arguments.get("img_size") else size
     if pretrained.get("fixed_input_size", bool, False):
         size = trained_size
@@ -76,7 +75,7 @@ def parse_config(fields: Any, origin: str) -> Config:
         (size[0], size[1]),
         (trained_size[0], trained_size[1]),
         classes,
-        _recipe(top, pretrained, architecture, classes, size),
+        _recipe(top, pretrained, architecture, classes, size, grey=arguments["in_chans"] == 1),
         {key: value for key, value in arguments.items() if key not in ("img_size", "num_classes")},
         str(pretrained.fields.get("notes", "")),
     )
@@ -113,7 +112,7 @@ class _Fields:
         return Error(f"{self.origin} has {key!r}: {shortened(repr(value), 80)}, which is not {wanted}. Correct it.")
 
 
-def _recipe(top: _Fields, pretrained: _Fields, architecture: str, classes: int, size: list[int]) -> Recipe:
+def _recipe(top: _Fields, pretrained: _Fields, architecture: str, classes: int, size: list[int], grey: bool) -> Recipe:
     mode, filter = pretrained.get("crop_mode", str, "center"), pretrained.get("interpolation", str)
     if mode not in _FITS or filter not in _FILTERS:
         key, value = ("crop_mode", mode) if mode not in _FITS else ("interpolation", filter)
@@ -132,8 +131,8 @@ def _recipe(top: _Fields, pretrained: _Fields, architecture: str, classes: int, 
     settings: dict[str, Any] = {
         "output": "logits" if classes and not is_projection else "features",
         "fit": _FITS[mode],
-        "mean": pretrained.get("mean", list),
-        "std": pretrained.get("std", list),
+        "mean": _by_colour(pretrained, "mean", grey),
+        "std": _by_colour(pretrained, "std", grey),
         "crop": pretrained.get("crop_pct", int | float),
         "size": size,
     }
@@ -141,6 +140,14 @@ def _recipe(top: _Fields, pretrained: _Fields, architecture: str, classes: int, 
         return Recipe(filter=filter, labels=labels if classes else None, **settings)
     except Error as error:
         raise Error(f"{top.origin}: {error}") from None
+
+
+def _by_colour(fields: _Fields, key: str, grey: bool) -> list:
+    """A recipe has a number for each of red, green and blue, even for a network that takes grey."""
+    values = fields.get(key, list)
+    if grey and any(value != values[0] for value in values):
+        raise fields.bad(key, values, "the one number that a model of one channel takes")
+    return values * 3 if len(values) == 1 else values
 
 
 def _labels(fields: _Fields, classes: int) -> tuple[str, ...] | None:
