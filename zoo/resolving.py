@@ -32,7 +32,7 @@ from zoo.weights.folder import MANIFEST, read_folder
 from zoo.weights.seeded import random_weights
 from zoo.weights.stored import Reader
 
-Source = str | os.PathLike[str] | Graph
+Source = str | os.PathLike[str] | Graph | Network
 Weights = str | os.PathLike[str] | Mapping[str, ArrayLike] | None
 
 _CHECKPOINTS = (".safetensors", ".weights")
@@ -58,7 +58,7 @@ def find_model(name: str) -> ModelSpec:
 def find_spec(model: Source) -> ModelSpec | None:
     """What a name or a timm folder refers to. A graph or a model file has none."""
     path = model_path(model)
-    if isinstance(model, Graph) or (path and not path.is_dir()):
+    if isinstance(model, Graph | Network) or (path and not path.is_dir()):
         return None
     return sources.from_folder(path) if path else find_model(str(model))
 
@@ -78,8 +78,9 @@ def resolve(
         raise Error("features=True and outputs= each say where the model ends. Give only one.")
     build: Callable[..., Network] | None = None  # for another size
     published: Published | None = None
-    if isinstance(model, Graph):
-        network, origin = _with_weights(Network(model), weights), Origin(model)
+    if isinstance(model, Graph | Network):
+        network = _with_weights(model if isinstance(model, Network) else Network(model), weights)
+        origin = Origin(network.graph)
     elif spec := find_spec(model):
         own, options = _split_options(spec.build, options)
         network, own = _from_catalogue(spec, weights, own)
@@ -118,7 +119,7 @@ def resolve(
 
 def model_path(model: Source) -> Path | None:
     """The file or the folder that `model` names, if it names one and no model of the catalogue."""
-    if isinstance(model, Graph):
+    if isinstance(model, Graph | Network):
         return None
     if not isinstance(model, str | os.PathLike):
         raise Error(f"A model is a name, a file's path or a Graph, not a {type(model).__name__}.")

@@ -14,10 +14,12 @@ def _read_darknet(path: Path, size: Size | None = None) -> Network:
     return darknet.read(path, size)
 
 
-def _read_onnx(path: Path, shapes: Mapping[str, Sequence[int]] | None = None) -> Network:
+def _read_onnx(
+    path: Path, shapes: Mapping[str, Sequence[int]] | None = None, outputs: Sequence[str] | None = None
+) -> Network:
     from zoo.formats.onnx import importer
 
-    return importer.read(path, shapes)
+    return importer.read(path, shapes, outputs)
 
 
 @hookimpl

@@ -223,18 +223,10 @@ def test_a_batch_that_is_touched_stays_fixed_and_is_looped_over(load):
         model(x[:3])
 
 
-def test_an_open_batch_whose_items_mix_is_refused(load):
-    source = build("y = Softmax<axis=0>(x)", shape=("n", 3))
-    with pytest.raises(zoo.Error, match=r"mixes the items.*shapes="):
-        load(source)
-    oracle.assert_agree(load(source, shapes={"x": (5, 3)})(oracle.noise(5, 3)), oracle.run(source, oracle.noise(5, 3)))
-
-
-def test_open_sizes_come_from_shapes(load):
+def test_open_sizes_may_be_fixed_with_shapes(load):
     source = build("y = Relu(x)", shape=("n", 3, "h", "w"))
     assert load(source, shapes={"x": (1, 3, 4, 5)})(oracle.noise(2, 3, 4, 5)).shape == (2, 3, 4, 5)
     for shapes, message in [
-        (None, r"\(\?, 3, \?, \?\).*shapes=\{'x'"),
         ({"x": (3, 4, 5)}, "the batch too"),
         ({"x": (1, 4, 4, 5)}, r"not \(1, 4, 4, 5\)"),
         ({"image": (1, 3, 4, 5)}, r"inputs are \['x'\]"),
@@ -252,21 +244,20 @@ def test_predict_follows_the_files_layout(load, shape, layout):
     assert list(model.predict(np.full((5, 9, 3), (20, 250, 90), np.uint8), top=3).ids) == [1, 2, 0]
 
 
-def test_everything_unsupported_is_in_one_error(load):
+def test_everything_unsupported_is_in_one_error_without_its_consequences(load):
     body = """
-        a = Sin(x) b = Sin(a) c = Resize<coordinate_transformation_mode="tf_crop_and_resize", mode="cubic">(b, , scales)
-        d = Conv(c, c) e = Relu<novel=1>(d)
-        f = vendor.Magic(e) s = Shape(f) known = Equal(s, s) y = Cos(f)
+        a = RandomNormalLike(x) b = RandomNormalLike(a) c = Conv(b, w) e = Relu<novel=1>(c)
+        r = Resize<coordinate_transformation_mode="skew">(x, , scales) d = Conv(x, w) sum = Sum(e, r, d)
+        f = vendor.Magic(sum) s = Shape(f) t = Reshape(f, s) y = Cos(t)
     """
     with pytest.raises(zoo.Error) as caught:
-        load(build(body, scales=[1, 1, 2.0, 2]))
+        load(build(body, scales=[1, 1, 2.0, 2], w=(2, 3, 1, 1)))
     assert str(caught.value).splitlines()[1:-1] == [
-        "  Sin at 'a', 'b': the operator is not supported",
-        "  Resize at 'c': its coordinates are 'tf_crop_and_resize'",
-        "  Conv at 'd': its input 'weights' must be a constant",
+        "  RandomNormalLike at 'a', 'b': the operator is not supported",
         "  Relu at 'e': the attribute 'novel' is not supported",
+        "  Resize at 'r': its coordinates are 'skew'",
+        "  Conv at 'd': (conv): weights (2, 3, 1, 1) do not suit 4 input channels",
         "  vendor.Magic at 'f': the operator is not supported",
-        "  Cos at 'y': the operator is not supported",
     ]
 
 
@@ -306,7 +297,7 @@ def test_an_opset_before_7_is_refused(load):
         load(build("y = Relu(x)", opset=6))
 
 
-@pytest.mark.parametrize(("code", "name"), [(onnx.TensorProto.FLOAT16, "FLOAT16"), (108, "of type 108")])
+@pytest.mark.parametrize(("code", "name"), [(onnx.TensorProto.DOUBLE, "float64"), (108, "of type 108")])
 def test_an_input_of_another_type_is_refused(load, code, name):
     source = build("y = Relu(x)")
     source.graph.input[0].type.tensor_type.elem_type = code

@@ -80,7 +80,8 @@ def _exportable(graph: Graph) -> Graph:
 
 @singledispatch
 def write(op: ops.Op, node: Tensor, out: Writer) -> Written:
-    raise NotImplementedError(op)
+    remedy = "Cut the model in front of it with outputs=, or use the file that it came from."
+    raise Error(f"Layer {node.name!r} ({op.kind}) runs on the host, and cannot be exported. {remedy}")
 
 
 @write.register
@@ -115,6 +116,50 @@ def _matmul(op: ops.MatMul, node: Tensor, out: Writer) -> Written:
 
 
 @write.register
+def _batch_matmul(op: ops.BatchMatMul, node: Tensor, out: Writer) -> Written:
+    order = plain(len(node.shape))
+    return out.emit("MatMul", *(out.get(x, order) for x in node.inputs)), order
+
+
+@write.register
+def _attention(op: ops.Attention, node: Tensor, out: Writer) -> Written:
+    """Spelt out, since ONNX has its own operator only from opset 23."""
+    queries, keys, values, *bias = node.inputs
+    order = plain(len(node.shape))
+    leading, tokens, heads, width = order[:-2], order[-2], order[-1], len(order)  # the axes, once the heads have one
+    heads_first = (*leading, heads, tokens, width)
+
+    def by_head(x: Tensor, moves: Order) -> str:
+        split = out.emit("Reshape", out.get(x, order), (0, *x.shape[1:-1], op.heads, x.shape[-1] // op.heads))
+        return out.emit("Transpose", split, perm=moves)
+
+    scores = out.emit("MatMul", by_head(queries, heads_first), by_head(keys, (*leading, heads, width, tokens)))
+    scores = _times(out, scores, op.scale)
+    if bias:
+        scores = out.emit("Add", scores, bias[0].read())
+    mixed = out.emit("MatMul", out.emit("Softmax", scores, axis=-1), by_head(values, heads_first))
+    return out.emit("Reshape", out.emit("Transpose", mixed, perm=heads_first), (0, *node.shape[1:])), order
+
+
+@write.register
+def _normalize(op: ops.Normalize, node: Tensor, out: Writer) -> Written:
+    x, scale, shift = node.inputs
+    last, epsilon = len(x.shape) - 1, float(op.epsilon)
+    if op.axis == last and op.groups == 1:
+        order = (*(axis for axis in out.order_of(x) if axis != last), last)
+        return out.emit("LayerNormalization", out.get(x, order), scale.read(), shift.read(), epsilon=epsilon), order
+    order = (*range(op.axis), last, *range(op.axis, last))  # each group's values are now in one run
+    if op.axis == 1 < last and op.groups == x.shape[-1]:
+        return out.emit("InstanceNormalization", out.get(x, order), scale.read(), shift.read(), epsilon=epsilon), order
+    # As PyTorch spells group norm, since ONNX has its own operator only from opset 18.
+    runs = math.prod(x.shape[1 : op.axis]) * op.groups
+    rows = out.emit("Reshape", out.get(x, order), (0, runs, x.type.size // runs))
+    rows = out.emit("InstanceNormalization", rows, np.ones(runs), np.zeros(runs), epsilon=epsilon)
+    scaled = out.emit("Mul", out.emit("Reshape", rows, (0, *arrange(x.shape, order)[1:])), out.get(scale, order))
+    return out.emit("Add", scaled, out.get(shift, order)), order
+
+
+@write.register
 def _pool(op: ops.Pool, node: Tensor, out: Writer) -> Written:
     sides = node.inputs[0].shape[1:3]
     x = out.get(node.inputs[0], CHANNELS_FIRST)
@@ -131,11 +176,13 @@ def _pool(op: ops.Pool, node: Tensor, out: Writer) -> Written:
         if counted and any(op.overhang):
             zeros = np.minimum(after, np.array(op.padding)[:, 1])
             x = out.emit("Pad", x, (0, 0, *before, 0, 0, *zeros))
-            before, after, counted = before * 0, after - zeros, False
+            before, after, counted = np.zeros_like(before), after - zeros, False
         attributes = {"count_include_pad": 1} if counted else {}
         pads = [*before.tolist(), *after.tolist()]
         x = out.emit(operator, x, kernel_shape=op.size, strides=op.stride, pads=pads, **attributes)  # type: ignore[arg-type]
-    return out.emit("Sqrt", x) if op.function == "l2" else x, CHANNELS_FIRST
+    if op.function == "l2":
+        x = out.emit("Sqrt", x)
+    return x, CHANNELS_FIRST
 
 
 @write.register
@@ -217,12 +264,13 @@ def _resize(op: ops.Resize, node: Tensor, out: Writer) -> Written:
     own_ratios = op.scales is None or np.array_equal(op.scales, ratios)
     whole = own_ratios and not (ratios % 1).any()
     attributes = {"coordinate_transformation_mode": op.coordinates}
+    scales = np.array([1, 1, *ratios])
+    if op.mode == "bilinear" and whole:
+        return out.emit("Resize", x, "", scales, mode="linear", **attributes), CHANNELS_FIRST
     if op.mode == "bilinear" and own_ratios:
-        sizes = out.emit("Concat", out.emit("Shape", x, end=2), op.size, axis=0) if not whole else None
-        extent = ("", sizes) if sizes else (np.array([1, 1, *ratios]),)
-        return out.emit("Resize", x, "", *extent, mode="linear", **attributes), CHANNELS_FIRST
+        sizes = out.emit("Concat", out.emit("Shape", x, end=2), op.size, axis=0)
+        return out.emit("Resize", x, "", "", sizes, mode="linear", **attributes), CHANNELS_FIRST
     if op.mode == "nearest" and whole and op.coordinates != "align_corners":
-        scales = np.array([1, 1, *ratios])
         return out.emit("Resize", x, "", scales, nearest_mode=op.rounding, **attributes), CHANNELS_FIRST
     # ONNX has no area mode, and at other ratios its f32 arithmetic can pick another pixel: spell the taps out.
     for axis, side in enumerate(sides):

@@ -1,170 +1,206 @@
-"""Reads an ONNX model as a graph that takes and gives arrays as the file does."""
+"""Reads an ONNX model as a network that takes and gives arrays as the file does."""
 
-import enum
-from collections.abc import Mapping, Sequence
+import difflib
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-import onnx
-from onnx import helper, numpy_helper
 
 from zoo.catalogue.network import Network
 from zoo.errors import Error
-from zoo.formats.onnx.activations import recover_activations
-from zoo.formats.onnx.axes import plain
-from zoo.formats.onnx.files import OWN_DOMAINS, declared_inputs, open_model, opset_of, settle_shapes
-from zoo.formats.onnx.folding import fold, result_shapes
-from zoo.formats.onnx.operators import CONVERTERS, convert
-from zoo.formats.onnx.value import TouchesBatch, Value
-from zoo.graph import Graph, Shape, Tensor, constant, input
-from zoo.graph.ops import require
+from zoo.formats.onnx.batches import MixesItems
+from zoo.formats.onnx.constants import widened
+from zoo.formats.onnx.dynamic import on_real_values
+from zoo.formats.onnx.files import Body, Declared, File, open_file
+from zoo.formats.onnx.hosting import PLAIN_TYPES
+from zoo.formats.onnx.qdq import in_eight_bits
+from zoo.formats.onnx.reading import NeedsWholeItems, Reading, Source
+from zoo.graph import Graph, Shape, ops
+from zoo.signature import Layout
 
-MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)  # what nonsense in a node causes
-NODES_NAMED = 5  # for each reason in the error
 COLOUR_CHANNELS = (1, 3, 4)
+TYPICAL_SIDES = (224, 256, 384, 448, 512, 518, 640, 128, 96, 64, 48, 32)  # tried in turn for a file's open sizes
+TRIAL_BATCH = 17  # an open batch is independent if this many items give the graph that one does
+
+Shapes = Mapping[str, Sequence[int]]
 
 
-class Lost(enum.Enum):
-    """What stands for a value once a node before it has been refused."""
-
-    COMPUTED = enum.auto()
-    CONSTANT = enum.auto()
+class NeedsShapes(Error):
+    """The file leaves sizes open, and we found none that it takes."""
 
 
-def read(path: Path, shapes: Mapping[str, Sequence[int]] | None = None) -> Network:
-    model, data_files = open_model(Path(path))
+def read(path: Path, shapes: Shapes | None = None, outputs: Sequence[str] | None = None) -> Network:
+    return to_network(open_file(path), shapes, outputs)
+
+
+def to_network(
+    file: File, shapes: Shapes | None = None, outputs: Sequence[str] | None = None, typical: Shapes | None = None
+) -> Network:
+    """`shapes` fixes the sizes of some inputs. `typical` gives sizes that the file takes, and leaves them open."""
     try:
-        metadata = {entry.key: entry.value for entry in model.metadata_props}
-        return replace(to_network(model, shapes), data_files=data_files, metadata=metadata)
+        return _Importer(file, shapes or {}, outputs).network(typical)
     except Error as error:
-        raise Error(f"Cannot import {path}. {error}") from None
+        raise type(error)(f"Cannot import {file.title}. {error}") from None
 
 
-def to_network(model: onnx.ModelProto, shapes: Mapping[str, Sequence[int]] | None = None) -> Network:
-    declared = declared_inputs(model.graph)
-    inputs = settle_shapes(declared, shapes or {})
-    open_batch = any(sizes and not sizes[0] and name not in (shapes or {}) for name, sizes in declared.items())
-    first = next(iter(inputs.values()))
-    channels_last = len(first) == 4 and first[3] in COLOUR_CHANNELS and first[1] not in COLOUR_CHANNELS
-    layout: Any = "nhwc" if channels_last else "nchw"
-    if all(len(shape) > 1 and shape[0] == first[0] for shape in inputs.values()):
-        with suppress(TouchesBatch):
-            return Network(Reading(model, first[0], open_batch).graph(inputs), layout=layout)
-    return Network(Reading(model, None, open_batch).graph(inputs), layout=layout, fixed_batch=True)
+class _Importer:
+    def __init__(self, file: File, shapes: Shapes, outputs: Sequence[str] | None) -> None:
+        _check_inputs(file.body.inputs)
+        body = replace(file.body, inputs=_with_shapes(file.body.inputs, shapes))
+        if outputs is not None:
+            body = replace(body, outputs=tuple(_named_tensor(body, name) for name in outputs))
+        self.source = Source(on_real_values(body.pruned()).pruned())
+        self.inputs = body.inputs
+        self.metadata, self.pinned = file.about.custom_metadata_map, file.pinned
 
+    def network(self, typical: Shapes | None) -> Network:
+        shapes, network = self._at_typical_size(typical)
+        open_axes = [_open_axes(x, shape) for x, shape in zip(self.inputs, shapes, strict=True)]
+        has_open_batch = all(0 in axes and shape[0] == 1 for axes, shape in zip(open_axes, shapes, strict=True))
+        if has_open_batch and self._items_are_independent(shapes, network):
+            open_axes = [axes[1:] for axes in open_axes]
+        return replace(network, open_axes=tuple(open_axes), resized=self.at) if any(open_axes) else network
 
-class Reading:
-    """One pass over the file. `batch` is the size of the first axis, if that is to become our batch axis."""
+    def at(self, shapes: Sequence[Shape]) -> Network:
+        first = shapes[0]
+        if any(0 in shape for shape in shapes):
+            raise Error("An input is empty.")
+        graph, whole_items = self._graph(shapes)
+        channels_last = len(first) == 4 and first[3] in COLOUR_CHANNELS and first[1] not in COLOUR_CHANNELS
+        layout: Layout = "nhwc" if channels_last else "nchw"
+        graph = in_eight_bits(graph)
+        return Network(
+            graph,
+            layout=layout,
+            fixed_batch=whole_items,
+            data_files=tuple(file.path for file in self.pinned[1:]),
+            pinned=self.pinned,
+            metadata=self.metadata,
+        )
 
-    def __init__(self, model: onnx.ModelProto, batch: int | None, open_batch: bool) -> None:
-        self.source = model.graph
-        self.opset = opset_of(model)
-        self.batch = batch
-        self.open_batch = open_batch
-        self.values: dict[str, Any] = {"": None}  # the empty name is that of an input left out
-        self.refused: dict[tuple[str, str], list[str]] = {}  # the nodes of each operator, for each reason
-        self.needed = {info.name for info in model.graph.output}
+    def _graph(self, shapes: Sequence[Shape]) -> tuple[Graph, bool]:
+        """For one item if it can be. Otherwise for the file's whole batch, with ours as an axis in front of that."""
+        if all(shape and shape[0] == shapes[0][0] for shape in shapes):
+            with suppress(MixesItems, NeedsWholeItems):
+                return Reading(self.source, shapes[0][0], whole_items=False).graph(shapes), False
+        return Reading(self.source, 1, whole_items=True).graph(shapes), True
 
-    def graph(self, shapes: Mapping[str, Shape]) -> Graph:
-        inputs = {name: self._input(name, shape) for name, shape in shapes.items()}
-        self.values.update(inputs)
-        self._walk(self.source)
-        if self.refused:
-            raise Error(self._report())
-        outputs = [self._output(info.name) for info in self.source.output]
-        return recover_activations(Graph([value.tensor for value in inputs.values()], outputs))
+    def _items_are_independent(self, shapes: Sequence[Shape], network: Network) -> bool:
+        """`network` is for `shapes`, which have a batch of 1."""
+        try:
+            reading = Reading(self.source, TRIAL_BATCH, network.fixed_batch)
+            several = reading.graph([(TRIAL_BATCH, *shape[1:]) for shape in shapes])
+        except (MixesItems, NeedsWholeItems, Error):
+            return False
+        return _same_graph(network.graph, in_eight_bits(several))
 
-    def _input(self, name: str, shape: Shape) -> Value:
-        tensor = input(self._item(shape), name)
-        return Value(tensor, shape, plain(len(shape)), self.batch or 1, name)
-
-    def _output(self, name: str) -> Tensor:
-        if (value := self.values.get(name)) is None:
-            raise Error(f"Nothing computes the output {name!r}. Export the model again.")
-        if isinstance(value, Value):
-            return replace(value, name=name).shaped(plain(value.ndim), self._item(value.shape))
-        require(value.dtype.kind == "f", f"Output {name!r} is {value.dtype}, and only floats are supported. Remove it.")
-        if self.batch:
-            raise TouchesBatch
-        return constant(value[None], name)
-
-    def _item(self, shape: Shape) -> Shape:
-        if self.batch and (len(shape) < 2 or shape[0] != self.batch):
-            raise TouchesBatch
-        return shape[1:] if self.batch else shape
-
-    def _walk(self, graph: onnx.GraphProto) -> None:
-        for tensor in graph.initializer:
+    def _at_typical_size(self, typical: Shapes | None) -> tuple[list[Shape], Network]:
+        if typical:
+            shapes = [_checked_shape(x, typical[x.name]) for x in self.inputs]
+            return shapes, self.at(shapes)
+        errors: list[str] = []
+        for shapes in self._trial_shapes():
             try:
-                self.values[tensor.name] = numpy_helper.to_array(tensor)
-            except MALFORMED as error:
-                raise Error(f"The weights {tensor.name!r} are damaged ({error}). Export the model again.") from None
-        self.needed.update(name for node in graph.node for name in node.input if name)
-        for node in graph.node:
-            name = node.name or next(iter(node.output), "")
-            try:
-                results = self._compute(node, name)
-                for position, output in enumerate(node.output[len(results) :], len(results) + 1):
-                    require(output not in self.needed, f"its output number {position} is not supported")
-            except (Error, *MALFORMED) as error:
-                operator = node.op_type if node.domain in OWN_DOMAINS else f"{node.domain}.{node.op_type}"
-                reason = str(error).removeprefix(f"Layer {name!r} ").rstrip(".")
-                self.refused.setdefault((operator, reason), []).append(name)
-                results = self._stand_ins(node)
-            self.values.update((output, x) for output, x in zip(node.output, results, strict=False) if output)
+                return shapes, self.at(shapes)
+            except Error as error:
+                errors.append(str(error))
+        if len(set(errors)) == 1:  # the size is not the cause
+            raise Error(errors[0])
+        unsettled = next(x for x in self.inputs if x.sizes is None or _open_axes(x, x.sizes))
+        name, problem = unsettled.name, f"Input {unsettled.name!r} takes {_shape_text(unsettled)}"
+        if errors:
+            problem += ", and none of the usual sizes suits the model"
+        remedy = f"Give its sizes with shapes={{{name!r}: (...)}}, or with --shape on the command line."
+        raise NeedsShapes(" ".join([f"{problem}. {remedy}", *(f"At the first: {error}" for error in errors[:1])]))
 
-    def _compute(self, node: onnx.NodeProto, name: str) -> list[Any]:
-        for source in node.input:
-            require(source in self.values, f"nothing before it computes its input {source!r}")
-        inputs = [self.values[source] for source in node.input]
-        computed = any(isinstance(x, Value) or x is Lost.COMPUTED for x in inputs)
-        if node.op_type == "CastLike" and isinstance(inputs[0], np.ndarray) and computed:
-            return [inputs[0].astype(np.float32)]
-        require(node.domain in OWN_DOMAINS, "the operator is not supported")
-        require(not computed or node.op_type in CONVERTERS, "the operator is not supported")
-        if any(isinstance(x, Lost) for x in inputs):
-            lost = Lost.COMPUTED if computed and node.op_type not in ("Shape", "Size") else Lost.CONSTANT
-            return [lost] * len(node.output)
-        if node.op_type == "If":  # exporters write one where a squeeze depends on a size
-            branch = _attributes(node)["then_branch" if inputs[0] else "else_branch"]
-            self.needed.update(info.name for info in branch.output)
-            self._walk(branch)
-            return [self.values[info.name] for info in branch.output]
-        if not computed:
-            return fold(node, self._inputs_of(node), self.opset)
-        while inputs[-1] is None:
-            inputs.pop()
-        inputs = [replace(x, name=name) if isinstance(x, Value) else x for x in inputs]
-        context = {"opset": self.opset, "outputs": len(node.output), "open_batch": self.open_batch}
-        return convert(node.op_type, inputs, _attributes(node), **context)
-
-    def _inputs_of(self, node: onnx.NodeProto) -> dict[str, Any]:
-        return {name: self.values.get(name, Lost.COMPUTED) for name in node.input if name}
-
-    def _stand_ins(self, node: onnx.NodeProto) -> list[Any]:
-        """For a refused node's outputs, so that the nodes after it are still checked as fully as they can be."""
-        inputs = self._inputs_of(node)
-        results: dict[str, Any] = dict.fromkeys(node.output, Lost.COMPUTED)
-        if not any(isinstance(x, Lost) for x in inputs.values()):
-            with suppress(Error, *MALFORMED):
-                results |= {
-                    name: self._input(name, shape) for name, shape in result_shapes(node, inputs, self.opset).items()
-                }
-        return [results[name] for name in node.output]
-
-    def _report(self) -> str:
-        lines = []
-        for (operator, reason), names in self.refused.items():
-            more = f" and {len(names) - NODES_NAMED} more" if names[NODES_NAMED:] else ""
-            line = f"{operator} at {', '.join(map(repr, names[:NODES_NAMED]))}{more}: {reason}"
-            lines.append(f"  {line if line.isprintable() else ascii(line)}")  # a file must not drive the terminal
-        remedy = "Export the model without them, or cut them off with onnx.utils.extract_model."
-        return "\n".join(["These nodes are not supported:", *lines, remedy])
+    def _trial_shapes(self) -> Iterator[list[Shape]]:
+        if any(x.sizes is None for x in self.inputs):
+            return
+        trained_at = re.fullmatch(r"\[(\d{1,4}), (\d{1,4})\]", self.metadata.get("imgsz", ""))  # Ultralytics' key
+        maps = [(int(trained_at[1]), int(trained_at[2]))] if trained_at else []
+        tried = []
+        for batch in (1, 2):
+            for height, width in maps + [(side, side) for side in TYPICAL_SIDES]:
+                shapes = [_filled(x.sizes or (), batch, height, width) for x in self.inputs]
+                if shapes not in tried:
+                    tried.append(shapes)
+                    yield shapes
 
 
-def _attributes(node: onnx.NodeProto) -> dict[str, Any]:
-    values = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
-    return {name: value.decode() if isinstance(value, bytes) else value for name, value in values.items()}
+def _check_inputs(inputs: Sequence[Declared]) -> None:
+    if not inputs:
+        raise Error("The file has no inputs, so there is nothing to run. Export the model again.")
+    for x in inputs:
+        if x.dtype is None or widened(x.dtype) not in PLAIN_TYPES:
+            found = f"of type {x.type_code}" if x.dtype is None else x.dtype
+            supported = ", ".join(["float16", *map(str, PLAIN_TYPES)])
+            raise Error(f"Input {x.name!r} is {found}. Export the model with one of: {supported}.")
+
+
+def _with_shapes(inputs: Sequence[Declared], shapes: Shapes) -> tuple[Declared, ...]:
+    names = [x.name for x in inputs]
+    if not isinstance(shapes, Mapping) or shapes.keys() - names:
+        raise Error(f"shapes must map input names to shapes, not be {shapes!r}. The inputs are {names}.")
+    return tuple(replace(x, sizes=_checked_shape(x, shapes[x.name])) if x.name in shapes else x for x in inputs)
+
+
+def _checked_shape(x: Declared, shape: Sequence[int]) -> Shape:
+    fits = isinstance(shape, Sequence) and all(isinstance(size, int) and size > 0 for size in shape)
+    if fits and x.sizes is not None:
+        fixed = {axis: size for axis, size in enumerate(x.sizes) if isinstance(size, int)}
+        fits = len(shape) == len(x.sizes) and all(shape[axis] == size for axis, size in fixed.items())
+    if fits:
+        return tuple(shape)
+    is_fixed = x.sizes is not None and not _open_axes(x, x.sizes) and len(x.sizes) == np.size(shape)
+    remedy = "The file fixes it: export the model at that size." if is_fixed else "Give every axis, the batch too."
+    raise Error(f"Input {x.name!r} takes {_shape_text(x)}, not {shape!r}. {remedy}")
+
+
+def _shape_text(x: Declared) -> str:
+    if x.sizes is None:
+        return "any shape"
+    return f"the shape ({', '.join(str(size) if isinstance(size, int) else '?' for size in x.sizes)})"
+
+
+def _open_axes(x: Declared, shape: Sequence[object]) -> tuple[int, ...]:
+    return tuple(axis for axis in range(len(shape)) if x.sizes is None or not isinstance(x.sizes[axis], int))
+
+
+def _filled(sizes: Sequence[int | str | None], batch: int, height: int, width: int) -> Shape:
+    """A shape to try, with a likely size for each that is open."""
+    if len(sizes) != 4:
+        likely = [batch] + [width] * len(sizes)
+    elif sizes[3] in COLOUR_CHANNELS:
+        likely = [batch, height, width, 3]
+    else:
+        likely = [batch, 3, height, width]
+    return tuple(size if isinstance(size, int) else likely[axis] for axis, size in enumerate(sizes))
+
+
+def _named_tensor(body: Body, name: str) -> Declared:
+    """The tensor of this name, or else the result of the node of this name, as plans and summaries show it."""
+    tensors = {x.name: x.name for x in body.inputs} | {x: x for node in body.nodes for x in node.outputs if x}
+    tensors = {node.name: node.outputs[0] for node in body.nodes if node.outputs} | tensors
+    if name not in tensors:
+        similar = difflib.get_close_matches(name, tensors)
+        hint = f"Similar names: {', '.join(map(repr, similar))}." if similar else "`zoo info` lists its layers."
+        raise Error(f"The model has no tensor named {name!r}. {hint}")
+    return Declared(tensors[name], 0, None)
+
+
+def _same_graph(first: Graph, second: Graph) -> bool:
+    if len(first.tensors) != len(second.tensors):
+        return False
+    twin = dict(zip(first.tensors, second.tensors, strict=True))
+    for x, y in twin.items():
+        if x.type != y.type or tuple(twin[source] for source in x.inputs) != y.inputs:
+            return False
+        if isinstance(x.op, ops.Constant) and isinstance(y.op, ops.Constant):
+            if x is not y and x.digest != y.digest and not np.array_equal(x.read(), y.read()):
+                return False
+        elif x.op != y.op:
+            return False
+    return tuple(twin[x] for x in first.outputs) == second.outputs

@@ -42,7 +42,8 @@ class Writer:
 
     def order_of(self, *tensors: Tensor) -> Order:
         """The order of the largest that is computed, which would cost the most to change."""
-        return next(iter(self.written[max((x for x in tensors if x.batched), key=lambda x: x.type.size)]))
+        largest = max((x for x in tensors if x.batched), key=lambda x: x.type.size)
+        return next(iter(self.written[largest]))
 
     def get(self, x: Tensor, order: Order) -> str:
         """`x` in `order`. A constant gains axes in front as broadcasting would give them."""

@@ -1,6 +1,16 @@
-"""How each ONNX operator becomes ours, when one of its inputs is computed."""
+"""How each ONNX operator becomes ours."""
 
-from zoo.formats.onnx.operators import elementwise, reducing, resizing, shaping, windows  # noqa: F401 - they fill the table
-from zoo.formats.onnx.operators.table import CONVERTERS, convert
+from zoo.formats.onnx.operators import (  # noqa: F401 - they fill the table
+    elementwise,
+    fused,
+    normalization,
+    products,
+    quantized,
+    reducing,
+    resizing,
+    shaping,
+    windows,
+)
+from zoo.formats.onnx.operators.table import CONVERTERS, Unsupported
 
-__all__ = ["CONVERTERS", "convert"]
+__all__ = ["CONVERTERS", "Unsupported"]

@@ -5,9 +5,11 @@ from functools import partial, reduce
 from typing import Any
 
 import numpy as np
-from onnx import TensorProto
 
-from zoo.formats.onnx.operators.table import converts
+from zoo.formats.onnx.constants import Constant, widened
+from zoo.formats.onnx.files import DTYPES
+from zoo.formats.onnx.hosting import HostValue, Quantized, type_of
+from zoo.formats.onnx.operators.table import converts, support
 from zoo.formats.onnx.value import Operand, Value, binary
 from zoo.graph import ops
 from zoo.graph.ops import require
@@ -44,6 +46,8 @@ def unary(x: Value, *, operator: str) -> Value:
 
 @converts(*BINARY)
 def arithmetic(*operands: Operand, operator: str) -> Any:
+    support(all(0 not in x.shape for x in operands), "an input is empty")
+    require(all(x.dtype == np.float32 for x in operands), "its inputs differ in their number types")
     if len(operands) > 2:  # these commute, and the first pair must hold one that is computed
         operands = tuple(sorted(operands, key=lambda x: not isinstance(x, Value)))
     return reduce(partial(binary, BINARY[operator]), operands)
@@ -56,15 +60,14 @@ def mean(*operands: Operand) -> Value:
 
 @converts("Clip")
 def clip(x: Value, min: Any = None, max: Any = None) -> Value:
-    low, high = (
-        np.array(bound).item() for bound in (-math.inf if min is None else min, math.inf if max is None else max)
-    )
-    return x.unary("clip", np.minimum(low, high), high)
+    low = -math.inf if min is None else np.array(min).item()
+    high = math.inf if max is None else np.array(max).item()
+    return x.unary("clip", np.minimum(low, high), high)  # bounds that cross give the upper one
 
 
 @converts("Pow")
 def power(x: Value, exponent: np.ndarray) -> Value:
-    require(exponent.size == 1 and exponent.ndim <= x.ndim, "its exponent must be one number")
+    support(exponent.size == 1 and exponent.ndim <= x.ndim, "its exponent must be one number")
     return x.unary("square") if exponent.item() == 2 else x.unary("power", exponent.item())
 
 
@@ -110,14 +113,12 @@ def softsign(x: Value) -> Value:
 
 @converts("Gelu")
 def gelu(x: Value, *, approximate: str = "none") -> Value:
-    if approximate == "none":
-        return x.unary("gelu")
-    gate = x * x.unary("square").unary("linear", 0.044715, 1)
-    return x * (gate * (2 * math.sqrt(2 / math.pi))).unary("sigmoid")  # (1 + tanh(u)) / 2 is sigmoid(2 u)
+    require(approximate in ("none", "tanh"), f"its approximation is {approximate!r}")
+    return x.unary("gelu" if approximate == "none" else "gelu_tanh")
 
 
-@converts("Identity")
-def identity(x: Value) -> Value:
+@converts("Identity", folds=True)
+def identity(x: Value | Quantized | HostValue | Constant) -> Any:
     return x
 
 
@@ -127,7 +128,31 @@ def dropout(x: Value, ratio: Any = None, training_mode: Any = None, *, seed: int
     return x
 
 
-@converts("Cast")
-def cast(x: Value, *, to: int, saturate: int = 1, round_mode: str = "up") -> Value:
-    require(to == TensorProto.FLOAT, f"it casts to {TensorProto.DataType.Name(to)}, and only FLOAT is computed")
-    return x
+@converts("Cast", folds=True)
+def cast(x: Value | Quantized | Constant, *, to: int, saturate: int = 1, round_mode: str = "up") -> Any:
+    support(to in DTYPES, "NumPy lacks the type")
+    return _cast(x, DTYPES[to])
+
+
+@converts("CastLike", folds=True)
+def cast_like(
+    x: Value | Quantized | Constant,
+    like: Value | Quantized | HostValue | Constant,
+    *,
+    saturate: int = 1,
+    round_mode: str = "up",
+) -> Any:
+    dtype = type_of(like).dtype
+    support(dtype is not None and dtype in DTYPES.values(), "NumPy lacks the type")
+    return _cast(x, np.dtype(dtype))
+
+
+def _cast(x: Value | Quantized | Constant, dtype: np.dtype) -> Any:
+    if x.dtype == widened(dtype):
+        return x
+    if isinstance(x, Constant):
+        return x.derive(np.asarray, widened(dtype).name, shape=x.shape, dtype=widened(dtype))
+    is_pixels = isinstance(x, Quantized) and (x.scale, x.zero_point) == (1, 0)
+    support(is_pixels and widened(dtype) == np.float32, "only floats are computed")
+    assert isinstance(x, Quantized)
+    return x.real

@@ -9,13 +9,16 @@ import numpy as np
 
 from zoo import limits
 from zoo.formats.onnx.axes import CHANNELS_LAST, plain
-from zoo.formats.onnx.operators.table import converts
+from zoo.formats.onnx.constants import filled, held
+from zoo.formats.onnx.operators.table import converts, support
 from zoo.formats.onnx.value import Value
 from zoo.graph import ops
 from zoo.graph.ops import require
 
+HOST_COORDINATES = ("half_pixel_symmetric", "tf_crop_and_resize")
 
-@converts("Resize")
+
+@converts("Resize", selects=True)
 def resize(
     x: Value,
     roi: np.ndarray | None = None,
@@ -35,29 +38,38 @@ def resize(
 ) -> Value:
     if opset < 11:
         return upsample(x, roi, mode=mode)
+    coordinates = coordinate_transformation_mode
+    if (coordinates, mode, nearest_mode) == ("tf_half_pixel_for_nn", "nearest", "floor"):  # half a pixel further on
+        coordinates, nearest_mode = "half_pixel", "round_prefer_ceil"
+    require(coordinates in (*get_args(ops.Coordinates), *HOST_COORDINATES), f"its coordinates are {coordinates!r}")
+    support(coordinates not in HOST_COORDINATES, f"its coordinates are {coordinates!r}")
     chosen = [x.axis(axis) for axis in axes or range(x.ndim)]
     shape, ratios = np.array(x.shape), np.ones(x.ndim)
     if sizes is None or not sizes.size:
+        require(scales is not None and len(scales) == len(chosen), "it needs a scale or a size for each axis")
         ratios[chosen] = scales
         shape = _scaled(x, ratios)
     elif keep_aspect_ratio_policy == "stretch":
         shape[chosen] = sizes
         ratios = shape / x.shape
     else:
-        ratios[chosen] = {"not_larger": min, "not_smaller": max}[keep_aspect_ratio_policy](sizes / shape[chosen])
+        choose = {"not_larger": min, "not_smaller": max}[keep_aspect_ratio_policy]
+        ratios[chosen] = choose(sizes / shape[chosen])
         shape = np.floor(shape * ratios + 0.5).astype(int)
     if mode == "cubic" or (mode == "linear" and antialias and ratios.min() < 1):
         kernel = partial(_cubic, a=cubic_coeff_a) if mode == "cubic" else _triangle
         for axis in np.flatnonzero(ratios != 1).tolist():
             side, ratio = x.shape[axis], ratios[axis]
-            centres = _centres(side, shape[axis], ratio, coordinate_transformation_mode)
+            centres = _centres(side, shape[axis], ratio, coordinates)
             matrix = _mixing_matrix(side, centres, kernel, min(ratio, 1) if antialias else 1, bool(exclude_outside))
-            x = x.along_last(axis, ops.MatMul(), matrix, np.zeros(len(matrix)))
+            x = x.along_last(
+                axis, ops.MatMul(), held(matrix.astype(np.float32)).tensor, filled(matrix.shape[:1], 0).tensor
+            )
         return x
-    return _resample(x, shape, ratios, mode, coordinate_transformation_mode, nearest_mode)
+    return _resample(x, shape, ratios, mode, coordinates, nearest_mode)
 
 
-@converts("Upsample")
+@converts("Upsample", selects=True)
 def upsample(x: Value, scales: Any, *, mode: str = "nearest") -> Value:
     ratios = np.array(scales, float)
     require(mode != "nearest" or not ratios.min() < 1 < ratios.max(), "it shrinks one axis and enlarges another")
@@ -72,7 +84,7 @@ def _resample(x: Value, shape: np.ndarray, ratios: np.ndarray, mode: str, coordi
     require(mode in ("nearest", "linear", "bilinear"), f"its mode is {mode!r}")
     changed = set(np.flatnonzero(ratios != 1).tolist())
     on_map = x.ndim == 4 and (changed <= {2, 3} or changed <= {1, 2})
-    require(on_map, "it resizes something other than the rows and columns of a feature map")
+    support(on_map, "it resizes something other than the rows and columns of a feature map")
     order = CHANNELS_LAST if changed <= {2, 3} else plain(4)
     rows, columns = order[1:3]
     size = int(shape[rows]), int(shape[columns])
@@ -90,7 +102,6 @@ def _is_whole(scaled: np.ndarray | float, rounded: np.ndarray | int, coordinates
 
 def _centres(side: int, count: int, ratio: float, coordinates: str) -> np.ndarray:
     """Where each output lies among the source pixels."""
-    require(coordinates in get_args(ops.Coordinates), f"its coordinates are {coordinates!r}")
     if coordinates == "align_corners" and _is_whole(side * ratio, count, coordinates):
         return np.linspace(0, side - 1, count)
     half = 0 if coordinates == "asymmetric" or (coordinates == "pytorch_half_pixel" and count == 1) else 0.5
@@ -105,7 +116,9 @@ def _mixing_matrix(
     reach = math.ceil(2 / narrowing)
     sources = np.floor(centres).astype(int)[:, None] + np.arange(1 - reach, reach + 1)
     inside = sources.clip(0, side - 1)
-    weights = kernel(np.abs(sources - centres[:, None]) * narrowing) * ((sources == inside) | (not inside_only))
+    weights = kernel(np.abs(sources - centres[:, None]) * narrowing)
+    if inside_only:
+        weights[sources != inside] = 0
     matrix = np.zeros((len(centres), side))
     np.add.at(matrix, (np.arange(len(centres))[:, None], inside), weights / weights.sum(axis=1, keepdims=True))
     return matrix

@@ -1,85 +1,104 @@
 """Operators that only move values."""
 
 import math
-from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from zoo import limits
-from zoo.formats.onnx.operators.table import converts
-from zoo.formats.onnx.value import Value, concat
+from zoo.formats.onnx.batches import MixesItems
+from zoo.formats.onnx.constants import Constant, filled
+from zoo.formats.onnx.hosting import HostValue
+from zoo.formats.onnx.kernels import slice_ranges
+from zoo.formats.onnx.operators.table import converts, support
+from zoo.formats.onnx.value import Operand, Value, concat
 from zoo.graph import ops
 from zoo.graph.ops import require
 
-
-@converts("Shape")
-def shape_of(x: Value, *, start: int = 0, end: int | None = None) -> np.ndarray:
-    return np.array(x.shape[start:end], np.int64)
+TO_THE_END = 2**31 - 1  # exporters give at least this for a slice with no end
 
 
-@converts("Size")
-def size_of(x: Value) -> np.ndarray:
-    return np.array(math.prod(x.shape), np.int64)
+@converts("Reshape", selects=True, folds=True)
+def reshape(x: Operand, shape: np.ndarray, *, allowzero: int = 0) -> Operand:
+    sizes = [x.shape[axis] if size == 0 and not allowzero else size for axis, size in enumerate(shape.tolist())]
+    return x.reshape(sizes)
 
 
-@converts("Reshape")
-def reshape(x: Value, shape: np.ndarray, *, allowzero: int = 0) -> Value:
-    return x.reshape([size if size or allowzero else x.shape[axis] for axis, size in enumerate(shape.tolist())])
-
-
-@converts("Flatten")
-def flatten(x: Value, *, axis: int = 1) -> Value:
+@converts("Flatten", selects=True, folds=True)
+def flatten(x: Operand, *, axis: int = 1) -> Operand:
+    require(-x.ndim <= axis <= x.ndim, f"the shape {x.shape} has no axis {axis}")
     return x.reshape((math.prod(x.shape[:axis]), math.prod(x.shape[axis:])))
 
 
-@converts("Squeeze")
-def squeeze(x: Value, axes: Any = None) -> Value:
-    return x.reshape(np.broadcast_to(False, x.shape).squeeze(None if axes is None else tuple(np.ravel(axes))).shape)
+@converts("Squeeze", selects=True, folds=True)
+def squeeze(x: Operand, axes: Any = None) -> Operand:
+    chosen = None if axes is None or not np.size(axes) else tuple(np.ravel(axes))
+    return x.reshape(_hollow(x).squeeze(chosen).shape)
 
 
-@converts("Unsqueeze")
-def unsqueeze(x: Value, axes: Any) -> Value:
-    return x.reshape(np.expand_dims(np.broadcast_to(False, x.shape), tuple(np.ravel(axes))).shape)
+@converts("Unsqueeze", selects=True, folds=True)
+def unsqueeze(x: Operand, axes: Any) -> Operand:
+    return x.reshape(np.expand_dims(_hollow(x), tuple(np.ravel(axes))).shape)
 
 
-@converts("Transpose")
-def transpose(x: Value, *, perm: list[int] | None = None) -> Value:
+def _hollow(x: Operand) -> np.ndarray:
+    """An array of this shape that takes no memory, for NumPy's shape rules."""
+    return np.broadcast_to(False, x.shape)
+
+
+@converts("Transpose", selects=True, folds=True)
+def transpose(x: Operand, *, perm: list[int] | None = None) -> Operand:
     return x.transpose(perm or range(x.ndim)[::-1])
 
 
-@converts("Concat")
-def concatenate(*operands: Value | np.ndarray, axis: int) -> Value:
-    return concat(operands, next(x for x in operands if isinstance(x, Value)).axis(axis))
+@converts("Concat", selects=True)
+def concatenate(*operands: Value | Constant | HostValue, axis: int) -> Value:
+    support(all(not isinstance(x, HostValue) or x.type.is_static for x in operands), "a shape is unknown")
+    parts: list[Any] = [x for x in operands if 0 not in x.shape]
+    values = [x for x in parts if isinstance(x, Value)]
+    support(values and not any(isinstance(x, HostValue) for x in parts), "only floats are computed")
+    return concat(parts, values[0].axis(axis))
 
 
-@converts("Split")
+@converts("Split", selects=True)
 def split(x: Value, split: Any = None, *, axis: int = 0, num_outputs: int = 0, outputs: int) -> list[Value]:
     axis = x.axis(axis)
     whole = range(x.shape[axis])
-    sizes = [-(-len(whole) // outputs)] * outputs if split is None else split
-    require(split is None or sum(split) == len(whole), f"parts of {split} do not add up to {len(whole)}")
-    return [x.slice(axis, whole[start:stop]) for start, stop in pairwise([0, *np.cumsum(sizes)])]
+    if split is None:
+        sizes = [math.ceil(len(whole) / outputs)] * outputs  # the last part may be smaller
+    else:
+        sizes = list(split)
+        require(sum(sizes) == len(whole) and min(sizes) >= 0, f"parts of {split} do not add up to {len(whole)}")
+    return [_slice(x, axis, whole[start:stop]) for start, stop in pairwise([0, *np.cumsum(sizes)])]
 
 
-@converts("Slice")
+@converts("Slice", selects=True)
 def strided_slice(x: Value, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> Value:
-    axes = range(len(starts)) if axes is None else axes
-    steps = [1] * len(starts) if steps is None else steps
-    for axis, start, end, step in zip(map(x.axis, axes), starts, ends, steps, strict=True):
-        # Unlike Python, ONNX moves a start that lies before the first element onto it when stepping back, too.
-        x = x.slice(axis, range(x.shape[axis])[max(int(start), -x.shape[axis]) : int(end) : int(step)])
+    for (axis, indices), start, end in zip(slice_ranges(x.shape, starts, ends, axes, steps), starts, ends, strict=True):
+        if x.batch and x.batch.axis == axis and (start != 0 or x.shape[axis] < end < TO_THE_END):
+            raise MixesItems  # it may keep all of this batch, but would cut a larger one
+        x = _slice(x, axis, indices)
     return x
 
 
-@converts("Gather")
+def _slice(x: Value, axis: int, indices: range) -> Value:
+    support(indices, "its result is empty")
+    return x.slice(axis, indices)
+
+
+@converts("Gather", selects=True)
 def gather(x: Value, indices: np.ndarray, *, axis: int = 0) -> Value:
+    """As slices, one for each run of evenly spaced indices."""
     axis = x.axis(axis)
-    limits.enforce("The list of indices", indices.size, limits.NODES, "entries")
-    runs: list[range] = []
-    for index in map(range(x.shape[axis]).__getitem__, indices.ravel().tolist()):
-        last = runs[-1] if runs else range(index, index + 1)
+    x.touch([axis])
+    side = x.shape[axis]
+    require(((-side <= indices) & (indices < side)).all(), f"an index is outside axis {axis} of {x.shape}")
+    support(0 < indices.size <= limits.NODES, "it has too many indices, or none")
+    first, *others = (indices.ravel() % side).tolist()
+    runs = [range(first, first + 1)]
+    for index in others:
+        last = runs[-1]
         step = index - last[-1]
         if step and (len(last) == 1 or step == last.step):
             runs[-1] = range(last.start, index + step, step)
@@ -89,30 +108,35 @@ def gather(x: Value, indices: np.ndarray, *, axis: int = 0) -> Value:
     return gathered.reshape((*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]))
 
 
-@converts("Expand")
-def expand(x: Value, shape: np.ndarray) -> Value:
+@converts("Expand", selects=True, folds=True)
+def expand(x: Operand, shape: np.ndarray) -> Operand:
     result = np.broadcast_shapes(x.shape, tuple(shape.tolist()))
-    if math.prod(result) == math.prod(x.shape):
-        return x.reshape(result)
+    support(0 not in result, "its result is empty")
     limits.enforce("Its result", 4 * math.prod(result), limits.TENSOR_BYTES, "bytes")
-    old = (1,) * (len(result) - x.ndim) + x.shape
-    return replace(x * np.broadcast_to(np.float32(1), np.floor_divide(result, old)), expanded_from=x)
+    return x.broadcast_to(result)
 
 
-@converts("Tile")
+@converts("ConstantOfShape", folds=True)
+def constant_of_shape(shape: np.ndarray, *, value: Any = None) -> Constant:
+    return (value or filled((), 0)).reshape(()).broadcast_to(tuple(shape.tolist()))
+
+
+@converts("Tile", selects=True)
 def tile(x: Value, repeats: np.ndarray) -> Value:
     for axis, count in zip(range(x.ndim), repeats.tolist(), strict=True):
-        limits.enforce("The tiling", count, limits.NODES, "repeats")
+        support(0 < count <= limits.NODES, "it has too many repeats, or none")
         x = concat([x] * count, axis)
     return x
 
 
 @converts("Pad")
-def pad(x: Value, pads: Any, value: Any = None, axes: Any = None, *, mode: ops.PadMode = "constant") -> Value:
+def pad(x: Value, pads: Any, value: Any = None, axes: Any = None, *, mode: Any = "constant") -> Value:
+    support(mode != "wrap", "it wraps")
     axes = range(x.ndim) if axes is None else axes
     widths = {}
     for axis, (before, after) in zip(map(x.axis, axes), np.reshape(pads, (2, -1)).T.tolist(), strict=True):
-        x = x.slice(axis, range(max(-before, 0), x.shape[axis] + min(after, 0)))  # negative padding crops
+        x = _slice(x, axis, range(max(-before, 0), x.shape[axis] + min(after, 0)))  # negative padding crops
+        support(mode != "reflect" or max(before, after) < x.shape[axis], "it reflects more than once")
         if max(before, after) > 0:
             widths[axis] = max(before, 0), max(after, 0)
     fill = 0.0 if value is None else float(np.array(value).item())
@@ -125,8 +149,9 @@ def pad(x: Value, pads: Any, value: Any = None, axes: Any = None, *, mode: ops.P
     return x.along(list(widths), make) if widths else x
 
 
-@converts("DepthToSpace")
+@converts("DepthToSpace", selects=True)
 def depth_to_space(x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
+    require(mode in ("DCR", "CRD"), f"its mode is {mode!r}")
     batch, _, height, width = x.shape
     if mode == "DCR":
         blocks = x.reshape((batch, blocksize, blocksize, -1, height, width)).transpose((0, 3, 4, 1, 5, 2))
@@ -135,8 +160,9 @@ def depth_to_space(x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
     return blocks.reshape((batch, -1, height * blocksize, width * blocksize))
 
 
-@converts("SpaceToDepth")
+@converts("SpaceToDepth", selects=True)
 def space_to_depth(x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
+    require(mode in ("DCR", "CRD"), f"its mode is {mode!r}")
     batch, channels, height, width = x.shape
     rows, columns = height // blocksize, width // blocksize
     blocks = x.reshape((batch, channels, rows, blocksize, columns, blocksize))

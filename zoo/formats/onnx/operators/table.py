@@ -1,41 +1,104 @@
 """The table of converters, and how one is called.
 
 A converter's parameters have the names that ONNX gives its inputs and attributes, so one signature serves the opsets
-before and after an attribute became an input. An input may be computed only if its annotation names `Value`.
+before and after an attribute became an input. Their annotations say what each input may be: a `Value`, a `Quantized`,
+a `HostValue` or a `Constant`. Under any other annotation it must be a constant, and the converter gets its values.
+A converter may also name `operator`, `opset`, `node_name` and `outputs`, which is their number.
 """
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar, get_args
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, NamedTuple, TypeVar, get_args
 
-from zoo.errors import Error
+from zoo.formats.onnx.constants import Constant
+from zoo.formats.onnx.files import Node
+from zoo.formats.onnx.hosting import Computed, HostValue, Known, Quantized
 from zoo.formats.onnx.value import Value
-from zoo.graph.ops import require
 
-Converter = TypeVar("Converter", bound=Callable[..., Any])
+Function = TypeVar("Function", bound=Callable[..., Any])
 
-CONVERTERS: dict[str, Callable[..., Any]] = {}
+_KINDS = (Value, Quantized, HostValue, Constant)
+_CONTEXT = frozenset({"operator", "opset", "node_name", "outputs"})
 
 
-def converts(*operators: str) -> Callable[[Converter], Converter]:
-    def register(converter: Converter) -> Converter:
-        CONVERTERS.update(dict.fromkeys(operators, converter))
-        return converter
+class Unsupported(Exception):
+    """The node may be valid, but our operators cannot compute it. The host is asked next."""
+
+
+def support(condition: object, problem: str) -> None:
+    if not condition:
+        raise Unsupported(problem)
+
+
+class _Input(NamedTuple):
+    name: str
+    kinds: tuple[type, ...]  # empty for one that takes a constant's values
+
+
+class Converter:
+    """selects: each value of its results is one of its inputs', so it serves quantized tensors too.
+    folds: it also serves where every input is a constant.
+    """
+
+    def __init__(self, operator: str, function: Callable[..., Any], selects: bool, folds: bool) -> None:
+        self.function, self.selects, self.folds = function, selects, folds
+        # Only then can the onnx package take over. ONNX Runtime puts one operator of its own in ONNX's domain.
+        self.is_standard = "." not in operator and operator != "SimplifiedLayerNormalization"
+
+    def convert(self, node: Node, operands: Sequence[Known]) -> list[Known]:
+        inputs, keywords, context = self._signature
+        support(self.folds or any(isinstance(x, Computed) for x in operands), "its inputs are all constants")
+        if keywords is not None and not keywords.issuperset(node.attributes):
+            raise Unsupported(f"the attribute {min(node.attributes.keys() - keywords)!r} is not supported")
+        if self.selects and isinstance(first := operands[0], Quantized):
+            return self._convert_quantized(node, first, operands)
+        last = len(inputs) - 1  # it may stand for any number
+        arguments = [_argument(x, inputs[min(place, last)]) for place, x in enumerate(operands)]
+        given = {"operator": node.operator, "opset": node.opset, "node_name": node.name, "outputs": len(node.outputs)}
+        results = self.function(*arguments, **node.attributes, **{name: given[name] for name in context})
+        return results if isinstance(results, list) else [results]
+
+    def _convert_quantized(self, node: Node, first: Quantized, operands: Sequence[Known]) -> list[Known]:
+        parts = operands if node.operator == "Concat" else operands[:1]
+        real = [x.real for x in parts if isinstance(x, Quantized) and x.steps == first.steps]
+        support(len(real) == len(parts), "its inputs have different scales")
+        averages = node.operator == "AveragePool" or node.attributes.get("mode") in ("linear", "bilinear", "cubic")
+        support(not averages, "it averages integers")
+        results: list[Any] = self.convert(node, [*real, *operands[len(real) :]])
+        return [replace(first, real=result) for result in results]
+
+    @cached_property
+    def _signature(self) -> tuple[list[_Input], frozenset[str] | None, frozenset[str]]:
+        """Its inputs, its attributes (None if it passes any on), and what it asks of the context."""
+        parameters = inspect.signature(self.function).parameters
+        inputs = []
+        for name, parameter in parameters.items():
+            if parameter.kind not in (parameter.KEYWORD_ONLY, parameter.VAR_KEYWORD):
+                members = get_args(parameter.annotation) or (parameter.annotation,)
+                inputs.append(_Input(name, tuple(kind for kind in _KINDS if kind in members)))
+        keywords = None if "attributes" in parameters else frozenset(parameters) - _CONTEXT
+        return inputs, keywords, _CONTEXT.intersection(parameters)
+
+
+CONVERTERS: dict[str, Converter] = {}
+
+
+def converts(*operators: str, selects: bool = False, folds: bool = False) -> Callable[[Function], Function]:
+    def register(function: Function) -> Function:
+        CONVERTERS.update({operator: Converter(operator, function, selects, folds) for operator in operators})
+        return function
 
     return register
 
 
-def convert(operator: str, inputs: Sequence[Any], attributes: Mapping[str, Any], **context: Any) -> list[Any]:
-    """The node's outputs. Its converter is also given whatever it names of `context` and `operator`."""
-    signature = inspect.signature(CONVERTERS[operator])
-    if unknown := sorted(attributes.keys() - signature.parameters.keys()):
-        raise Error(f"the attribute {unknown[0]!r} is not supported")
-    wanted = {name: value for name, value in (context | {"operator": operator}).items() if name in signature.parameters}
-    call = signature.bind(*inputs, **attributes, **wanted)
-    for name, argument in call.arguments.items():
-        annotation = signature.parameters[name].annotation
-        allowed = Value in (annotation, *get_args(annotation))
-        require(allowed or not isinstance(argument, Value), f"its input {name!r} must be a constant")
-        require(annotation is not Value or isinstance(argument, Value), f"its input {name!r} must not be a constant")
-    outputs = CONVERTERS[operator](*call.args, **call.kwargs)
-    return outputs if isinstance(outputs, list) else [outputs]
+def _argument(x: Known, wanted: _Input) -> Any:
+    if x is None or isinstance(x, wanted.kinds):
+        return x
+    if not wanted.kinds and isinstance(x, Constant):
+        return x.values
+    if isinstance(x, Constant):
+        raise Unsupported(f"its input {wanted.name!r} must not be a constant")
+    must_be = "floats of a known shape" if Value in wanted.kinds else "a constant"
+    raise Unsupported(f"its input {wanted.name!r} must be {must_be}")

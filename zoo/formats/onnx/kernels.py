@@ -1,0 +1,93 @@
+"""The few operators that we compute in NumPy ourselves, because the onnx package's evaluator is too slow for them."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+Array = np.ndarray
+
+
+def slice_ranges(shape: tuple[int, ...], starts: Any, ends: Any, axes: Any, steps: Any) -> Iterator[tuple[int, range]]:
+    """Each axis that a Slice cuts, and the indices that it keeps."""
+    axes = range(len(starts)) if axes is None else axes
+    steps = [1] * len(starts) if steps is None else steps
+    for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
+        # Unlike Python, ONNX moves a start that lies before the first element onto it when stepping back, too.
+        first = max(int(start), -shape[axis])
+        yield int(axis) % len(shape), range(shape[axis])[first : int(end) : int(step)]
+
+
+def _slice(x: Array, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> Array:
+    for axis, indices in slice_ranges(x.shape, starts, ends, axes, steps):
+        x = x.take(np.array(indices, np.intp), axis)
+    return x
+
+
+def _divide(x: Array, y: Array) -> Array:
+    """Integers round toward zero."""
+    with np.errstate(all="ignore"):
+        return x / y if x.dtype.kind == "f" else (x - np.fmod(x, y)) // y
+
+
+def _product(x: Array, axes: Any = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0) -> Array:
+    chosen = () if axes is None else tuple(axes)
+    return x.prod(chosen if chosen or noop_with_empty_axes else None, x.dtype, keepdims=bool(keepdims))
+
+
+def non_max_suppression(
+    boxes: Array,
+    scores: Array,
+    most_per_class: Array | None = None,
+    iou_threshold: Array | None = None,
+    score_threshold: Array | None = None,
+    *,
+    center_point_box: int = 0,
+) -> Array:
+    """Rows of (item, class, box)."""
+    most, largest_iou = _scalar(most_per_class, 0), _scalar(iou_threshold, 0)
+    first, second = boxes[..., :2], boxes[..., 2:]
+    if center_point_box:
+        lows, highs = first - second / 2, first + second / 2
+    else:  # any two opposite corners
+        lows, highs = np.minimum(first, second), np.maximum(first, second)
+    areas = (highs - lows).prod(axis=-1)
+    passing = scores > _scalar(score_threshold, -np.inf)
+    selected = []
+    for item, label in np.argwhere(passing.any(axis=2)).tolist():
+        left = np.flatnonzero(passing[item, label])
+        left = left[np.argsort(-scores[item, label, left], kind="stable")]
+        low, high, area = lows[item], highs[item], areas[item]
+        for _ in range(most):
+            if not left.size:
+                break
+            best, left = left[0], left[1:]
+            selected.append((item, label, best))
+            sides = np.minimum(high[best], high[left]) - np.maximum(low[best], low[left])
+            overlap = sides.clip(0).prod(axis=-1)
+            suppressed = overlap / (area[best] + area[left] - overlap) > largest_iou
+            left = left[~suppressed]
+    return np.array(selected, np.int64).reshape(-1, 3)
+
+
+def _scalar(given: Array | None, default: float) -> Any:
+    return default if given is None or not given.size else given.item()
+
+
+# For small operands, which these cannot make large.
+SHAPE_ARITHMETIC: dict[str, Callable[..., Array]] = {
+    "Add": lambda x, y: x + y,
+    "Ceil": lambda x: np.ceil(x),
+    "Concat": lambda *parts, axis: np.concatenate(parts, axis),
+    "Div": _divide,
+    "Equal": lambda x, y: x == y,
+    "Floor": lambda x: np.floor(x),
+    "Gather": lambda x, indices, axis=0: x.take(indices, axis),
+    "Mul": lambda x, y: x * y,
+    "ReduceProd": _product,
+    "Slice": _slice,
+    "Sqrt": lambda x: np.sqrt(x),
+    "Sub": lambda x, y: x - y,
+    "Where": lambda condition, x, y: np.where(condition, x, y),
+}
+QUICKER: dict[str, Callable[..., Array]] = {"NonMaxSuppression": non_max_suppression}
