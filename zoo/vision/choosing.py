@@ -14,11 +14,11 @@ from zoo.signature import Port, Signature
 from zoo.vision.labels import read_labels
 from zoo.vision.metadata import (
     Metadata,
-    at_described_size,
     class_names,
     described_recipe,
     missing_recipe,
     require_known_task,
+    with_described_input,
 )
 from zoo.vision.recipe import LEVELS, ZEROS, Recipe
 
@@ -58,8 +58,8 @@ class RecipeChooser:
 
     def named(self, name: str) -> Recipe:
         require_known_task(self.metadata)
-        recipe = at_described_size(Recipe.named(name), self.metadata)
-        return self.completed(_for_8_bit_input(recipe, self.signature.inputs[0]))
+        recipe = _for_8_bit_input(Recipe.named(name), self.signature.inputs[0])
+        return self.completed(with_described_input(recipe, self.metadata))
 
     def borrowed(self, recipe: Recipe) -> Recipe:
         """From another model, whose class names count only if the file has none."""

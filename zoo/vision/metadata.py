@@ -8,6 +8,8 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from zoo import limits
 from zoo.errors import Error
 from zoo.host.text import shortened
@@ -30,7 +32,7 @@ def described_recipe(metadata: Metadata, signature: Signature) -> Recipe | None:
         recipe = _CLASSIFIER
     else:
         recipe = NAMED["yolo-end2end" if _is_end_to_end(metadata, signature) else "yolov8"]
-    return at_described_size(recipe, metadata)
+    return with_described_input(recipe, metadata)
 
 
 def require_known_task(metadata: Metadata) -> None:
@@ -45,9 +47,15 @@ def require_known_task(metadata: Metadata) -> None:
         )
 
 
-def at_described_size(recipe: Recipe, metadata: Metadata) -> Recipe:
-    size = _parsed(metadata.get("imgsz"))
-    return recipe if size is None else replace(recipe, size=size)
+def with_described_input(recipe: Recipe, metadata: Metadata) -> Recipe:
+    """Ultralytics' files give their size, and TensorFlow's their normalisation, on the scale of 0 to 255."""
+    if (size := _parsed(metadata.get("imgsz"))) is not None:
+        recipe = replace(recipe, size=size)
+    mean, std = _parsed(metadata.get("mean")), _parsed(metadata.get("std"))
+    if recipe.output in ("ssd", "segmentation") and _is_per_channel(mean) and _is_per_channel(std):
+        mean, std = (tuple(np.broadcast_to(values, 3) / 255) for values in (mean, std))
+        recipe = replace(recipe, mean=mean, std=std)
+    return recipe
 
 
 def class_names(metadata: Metadata) -> tuple[str, ...] | None:
@@ -69,7 +77,7 @@ def missing_recipe(metadata: Metadata) -> Error:
     if _is_described(metadata):
         try:
             require_known_task(metadata)
-            at_described_size(_CLASSIFIER, metadata)
+            with_described_input(_CLASSIFIER, metadata)
             class_names(metadata)
         except Error as error:
             return error
@@ -95,6 +103,10 @@ def _is_end_to_end(metadata: Metadata, signature: Signature) -> bool:
     image, rows = signature.inputs[0].shape, signature.outputs[0].shape
     sides = image[1:3] if signature.layout == "nhwc" else image[2:]
     return len(rows) == 3 and len(sides) == 2 and rows[2] == 6 and not is_cell_count(rows[1], (sides[1], sides[0]))
+
+
+def _is_per_channel(values: object) -> bool:
+    return isinstance(values, list) and len(values) in (1, 3) and all(isinstance(x, int | float) for x in values)
 
 
 def _parsed(text: str | None) -> Any:

@@ -56,7 +56,8 @@ class Predictor:
         self.preprocessor, self.port, self.threads = preprocessor, signature.inputs[0], threads
         # Outputs whose shapes depend on the data cannot be stacked, so such a model takes its smallest batch.
         is_ragged = any(port.dtype == object for port in signature.outputs)
-        self.batch_size = self.port.shape[0] * (1 if is_ragged else min(max_batch, 8))
+        mixes_photos = 0 in self.port.open_axes
+        self.batch_size = self.port.shape[0] * (1 if is_ragged or mixes_photos else min(max_batch, 8))
         blank = self._new_inputs(self.port.shape[0])
         if is_ragged or self._as_given(blank).shape != self.port.shape:  # only a run tells the outputs' shapes
             blank[:] = 0

@@ -6,9 +6,10 @@ from PIL import Image
 
 from zoo.backend import Resampler, Taps
 from zoo.errors import Error
+from zoo.vision.pixels import padded_pixels
 from zoo.vision.placement import Placement, place
 from zoo.vision.recipe import Recipe
-from zoo.vision.resampling import antialiased, goes_across_first, interpolate, padded_pixels
+from zoo.vision.resampling import antialiased, goes_across_first, interpolate
 from zoo.vision.taps import Span, opencv_taps, pillow_taps
 
 _MARGIN_GREYS = {"letterbox": 127.5, "pad-centre": 114, "pad-corner": 114}  # timm's border has the mean's colour
@@ -95,8 +96,7 @@ def _resampler_arguments(
     column_taps, row_taps = opencv_taps(columns, skips=False), opencv_taps(rows, skips=skips_rows)
     if not (column_taps and row_taps):
         return None
-    pixels = padded_pixels(image)
-    return pixels[row_taps[0]] if skips_rows else pixels, column_taps[1], row_taps[1]
+    return padded_pixels(image)[row_taps[0]], column_taps[1], row_taps[1]
 
 
 def _require_whole_levels(scale: np.ndarray, shift: np.ndarray, dtype: np.dtype) -> None:

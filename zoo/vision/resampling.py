@@ -3,6 +3,7 @@
 import numpy as np
 from PIL import Image
 
+from zoo.vision.pixels import image_over
 from zoo.vision.taps import Span, in_opencvs_steps, two_taps
 
 _MOST_WASTE = 16  # scaled pixels for each that a crop keeps
@@ -43,24 +44,9 @@ def interpolate(pixels: np.ndarray, columns: Span, rows: Span, corners: bool, ro
         strip = slice(start, start + _STRIP_ROWS)
         gathered = whole_pixels.take(ys[:, strip].ravel(), axis=0).take(xs.ravel(), axis=1)
         # Pillow drops the padding bytes several times faster than a strided NumPy copy.
-        packed = _as_rows(_image_over(gathered, gathered.shape[::-1])).reshape(len(ys), -1, len(xs), columns.length * 3)
+        packed = _as_rows(image_over(gathered)).reshape(len(ys), -1, len(xs), columns.length * 3)
         between = _blend(np.moveaxis(packed, 2, 0), across, rounds)
         out[strip] = _blend(between, down[strip, None], rounds)
-
-
-def padded_pixels(image: Image.Image) -> np.ndarray:
-    """(height, width, 4) uint8, with a byte of padding after each pixel's channels, as Pillow holds them.
-
-    Pillow's core pastes rows straight into our array. `tobytes` takes ten times as long, more than a resize does.
-    """
-    pixels = np.empty((image.height, image.width, 4), np.uint8)
-    _image_over(pixels, image.size).im.paste(image.im, (0, 0, *image.size))
-    return pixels
-
-
-def _image_over(pixels: np.ndarray, size: tuple[int, ...]) -> Image.Image:
-    """One that shares their memory."""
-    return Image.frombuffer("RGBX", (size[0], size[1]), pixels, "raw", "RGBX", 0, 1)
 
 
 def _blend(taps: np.ndarray, share: np.ndarray, rounds: bool) -> np.ndarray:

@@ -55,13 +55,15 @@ class _Suppression:
 
     def _beaten(self, winners: np.ndarray, rivals: np.ndarray) -> np.ndarray:
         """For each rival, whether any winner overlaps it."""
-        edges = self.edges[:, rivals]
-        winners = winners[self._may_overlap(self.edges[:, winners], edges)]
+        edges = self.edges.take(rivals, axis=1)
+        winners = winners[self._may_overlap(self.edges.take(winners, axis=1), edges)]
         if len(winners) * len(rivals) <= _BLOCK**2 or len(rivals) == 1:
             return self._overlap(winners, rivals).any(axis=0)
         most_spread = edges[np.ptp(edges, axis=1).argmax()]
         beaten = np.empty(len(rivals), bool)
-        for half in np.array_split(np.argpartition(most_spread, len(rivals) // 2), 2):
+        middle = len(rivals) // 2
+        by_position = np.argpartition(most_spread, middle)
+        for half in by_position[:middle], by_position[middle:]:
             beaten[half] = self._beaten(winners, rivals[half])
         return beaten
 
@@ -75,13 +77,17 @@ class _Suppression:
 
     def _overlap(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         """For each pair, whether their overlap is above `iou`."""
-        (ax1, ay1, ax2, ay2), (bx1, by1, bx2, by2) = self.edges[:, first, None], self.edges.take(second, axis=1)
+        ax1, ay1, ax2, ay2 = self.edges.take(first, axis=1)[..., None]
+        bx1, by1, bx2, by2 = self.edges.take(second, axis=1)
         width, height = np.minimum(ax2, bx2) - np.maximum(ax1, bx1), np.minimum(ay2, by2) - np.maximum(ay1, by1)
-        shared = np.maximum(width, 0) * np.maximum(height, 0)
+        touching = (width > 0) & (height > 0)
+        if not touching.any():
+            return touching
+        shared = width * height
         union = (ax2 - ax1) * (ay2 - ay1) + (bx2 - bx1) * (by2 - by1) - shared
         limit = self.iou
         if self.beta is not None:
             distance = ((ax1 + ax2 - bx1 - bx2) ** 2 + (ay1 + ay2 - by1 - by2) ** 2) / 4
             width, height = np.maximum(ax2, bx2) - np.minimum(ax1, bx1), np.maximum(ay2, by2) - np.minimum(ay1, by1)
             limit = limit + (distance / np.maximum(width**2 + height**2, 1e-30)) ** self.beta
-        return (shared > limit * union) & (shared > 0)
+        return touching & (shared > limit * union)

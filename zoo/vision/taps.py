@@ -56,7 +56,7 @@ def pillow_taps(span: Span, filter: str) -> Taps | None:
 
 
 @lru_cache(maxsize=16)
-def opencv_taps(span: Span, skips: bool) -> tuple[np.ndarray, Taps] | None:
+def opencv_taps(span: Span, skips: bool) -> tuple[np.ndarray | slice, Taps] | None:
     """`two_taps` for a resampler, and the source pixels that it counts: if it `skips`, only those that are read."""
     sources, shares = two_taps(span, corners=False)
     counted = np.unique(sources) if skips else np.arange(span.source)
@@ -67,7 +67,10 @@ def opencv_taps(span: Span, skips: bool) -> tuple[np.ndarray, Taps] | None:
     weights, shares = np.zeros((span.length, 4), np.int32), in_opencvs_steps(shares) * (1 << FRACTION_BITS)
     weights[pixels, first - starts] = (1 << FRACTION_BITS) - shares
     weights[pixels, second - starts] += shares.astype(np.int32)
-    return counted, Taps(starts.astype(np.int32), weights)
+    taps, steps = Taps(starts.astype(np.int32), weights), np.unique(np.diff(counted))
+    if len(steps) == 1:  # a slice picks them with no copy
+        return slice(counted[0], counted[-1] + 1, steps[0]), taps
+    return counted, taps
 
 
 def in_opencvs_steps(shares: np.ndarray) -> np.ndarray:
