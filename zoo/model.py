@@ -172,7 +172,7 @@ class Model:
             from zoo.vision.predictor import preprocessor_for
 
             if self.recipe is None:
-                raise missing_recipe(self.metadata)
+                raise missing_recipe(self.metadata, self.signature)
             offers = (executable.resampler() for executable in self.program.executables)
             self._preprocessor = preprocessor_for(self.signature, self.recipe, next(filter(None, offers), None))
         return self._preprocessor

@@ -16,6 +16,7 @@ class Taps(NamedTuple):
 
 
 # A backend's own resize: (pixels, columns, rows, scale, shift, out). It filters `pixels`, uint8 of (height, width, 4)
-# in which the fourth byte is padding, across and then down. Into `out`, float32 of (rows, columns * 3) with contiguous
-# rows, it writes the result times `scale` plus `shift`, which are as long as a row. Many threads call it at once.
+# in which the fourth byte is padding, across and then down. Into `out`, float32 of (rows, columns * 3), it writes the
+# result times `scale` plus `shift`, which are as long as a row. In both arrays each row is contiguous, but there may be
+# gaps between rows. Many threads call it at once.
 Resampler = Callable[[np.ndarray, Taps, Taps, np.ndarray, np.ndarray, np.ndarray], None]

@@ -51,7 +51,7 @@ class RecipeChooser:
         if recipe:
             return self.completed(recipe)
         if required:
-            raise missing_recipe(self.metadata)
+            raise missing_recipe(self.metadata, self.signature)
         if self.labels is not None:
             raise Error("labels= is for predict, which this model cannot do without a recipe. Give recipe= too.")
         return None

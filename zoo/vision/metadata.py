@@ -5,7 +5,7 @@ import json
 import re
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -21,10 +21,18 @@ Metadata = Mapping[str, str]
 
 _CLASSIFIER = Recipe("probabilities", "crop", "bilinear", ZEROS, ONES, size=(224, 224))
 _TASKS = ("detect", "segment", "classify")
+_OUR_KEY, _OUR_FORMAT = "zoo", 1
+
+
+def to_metadata(recipe: Recipe) -> dict[str, str]:
+    """What a file that we write holds, so that it needs no argument."""
+    return {_OUR_KEY: json.dumps({"format": _OUR_FORMAT, "recipe": asdict(recipe)}, default=np.generic.item)}
 
 
 def described_recipe(metadata: Metadata, signature: Signature) -> Recipe | None:
-    """That of an Ultralytics export, from YOLOv8 on. Earlier ones do not say what they are."""
+    """That of a file of ours, or of an Ultralytics export from YOLOv8 on. Earlier ones do not say what they are."""
+    if _OUR_KEY in metadata:
+        return _our_recipe(metadata[_OUR_KEY])
     if not _is_described(metadata):
         return None
     require_known_task(metadata)
@@ -72,19 +80,28 @@ def class_names(metadata: Metadata) -> tuple[str, ...] | None:
     return tuple(map(str, names))
 
 
-def missing_recipe(metadata: Metadata) -> Error:
+def missing_recipe(metadata: Metadata, signature: Signature) -> Error:
     """Why `predict` cannot run on a model that has no recipe."""
-    if _is_described(metadata):
-        try:
-            require_known_task(metadata)
-            with_described_input(_CLASSIFIER, metadata)
+    try:
+        if described_recipe(metadata, signature):
             class_names(metadata)
-        except Error as error:
-            return error
+    except Error as error:
+        return error
     remedy = f"Name its family ({', '.join(NAMED)}) or a JSON file with recipe=, or give it arrays."
     if {"stride", "names"} <= metadata.keys():
         remedy = "It looks like a YOLOv5 or an early YOLOv8: choose recipe='yolov5' or recipe='yolov8'."
     return Error(f"This model has no recipe that says how to prepare a photo and read the output. {remedy}")
+
+
+def _our_recipe(text: str) -> Recipe:
+    try:
+        record = json.loads(text)
+        if record["format"] > _OUR_FORMAT:
+            raise Error("This file's recipe was written by a newer zoo. Upgrade zoo, or give one with recipe=.")
+        return Recipe(**record["recipe"])
+    except (ValueError, KeyError, TypeError, RecursionError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise Error(f"The recipe in this file is damaged ({cause}). Export it again, or give recipe=.") from None
 
 
 def _is_described(metadata: Metadata) -> bool:

@@ -9,8 +9,8 @@ from zoo.errors import Error
 from zoo.vision.pixels import padded_pixels
 from zoo.vision.placement import Placement, place
 from zoo.vision.recipe import Recipe
-from zoo.vision.resampling import antialiased, goes_across_first, interpolate
-from zoo.vision.taps import Span, opencv_taps, pillow_taps
+from zoo.vision.resampling import TWO_TAP_FILTERS, antialiased, goes_across_first, interpolate
+from zoo.vision.taps import Span, linear8_taps, pillow_taps
 
 _MARGIN_GREYS = {"letterbox": 127.5, "pad-centre": 114, "pad-corner": 114}  # timm's border has the mean's colour
 
@@ -76,9 +76,9 @@ class Preprocessor:
         if self._resampler and (arguments := _resampler_arguments(image, columns, rows, filter)):
             self._resampler(*arguments, scale, shift, out)
             return
-        if filter in ("linear", "opencv"):
+        if filter in TWO_TAP_FILTERS:
             corners = (filter, self.recipe.fit) == ("linear", "letterbox")
-            interpolate(padded_pixels(image), columns, rows, corners, filter == "opencv", out)
+            interpolate(padded_pixels(image), columns, rows, corners, filter, out)
         else:
             out[:] = antialiased(image, columns, rows, filter)
         out *= scale
@@ -89,11 +89,11 @@ def _resampler_arguments(
     image: Image.Image, columns: Span, rows: Span, filter: str
 ) -> tuple[np.ndarray, Taps, Taps] | None:
     """The pixels and taps with which a resampler gives the same bits as we would without it, if it can."""
-    if filter != "opencv":
+    if filter != "linear8":
         across, down = pillow_taps(columns, filter), pillow_taps(rows, filter)
         return (padded_pixels(image), across, down) if across and down and goes_across_first(columns, rows) else None
     skips_rows = rows.source > 2 * rows.scaled  # a resampler filters every row that it is given
-    column_taps, row_taps = opencv_taps(columns, skips=False), opencv_taps(rows, skips=skips_rows)
+    column_taps, row_taps = linear8_taps(columns, skips=False), linear8_taps(rows, skips=skips_rows)
     if not (column_taps and row_taps):
         return None
     return padded_pixels(image)[row_taps[0]], column_taps[1], row_taps[1]

@@ -21,8 +21,8 @@ class Recipe:
 
     output: Literal[Classes, "features", Boxes, "segmentation"]
     fit: Literal["crop", "squash", "border", "stretch", "letterbox", "pad-centre", "pad-corner"]
-    # Two plain taps: `linear` in floats and `opencv` in 8 bits. The others are Pillow's.
-    filter: Literal["bicubic", "bilinear", "lanczos", "hamming", "box", "nearest", "linear", "opencv"]
+    # Pillow's, and then two plain taps: in floats, in 8 bits as a backend can do quickly, and to OpenCV's very bits.
+    filter: Literal["bicubic", "bilinear", "lanczos", "hamming", "box", "nearest", "linear", "linear8", "opencv"]
     mean: tuple[float, float, float]
     std: tuple[float, float, float]
     crop: float = 1.0  # timm's crop_pct, for the fits crop, squash and border
@@ -89,10 +89,10 @@ ZEROS, HALVES, ONES = (0.0, 0.0, 0.0), (0.5, 0.5, 0.5), (1.0, 1.0, 1.0)
 LEVELS = (1 / 255, 1 / 255, 1 / 255)  # as `std`, this leaves pixels from 0 to 255
 
 NAMED = {
-    "yolov5": Recipe("yolov5", "pad-centre", "opencv", ZEROS, ONES, size=(640, 640)),
-    "yolov8": Recipe("yolov8", "pad-centre", "opencv", ZEROS, ONES, iou=0.7, size=(640, 640)),
-    "yolo-end2end": Recipe("yolo-end2end", "pad-centre", "opencv", ZEROS, ONES, size=(640, 640)),
-    "yolox": Recipe("yolox", "pad-corner", "opencv", ZEROS, LEVELS, channels="bgr", threshold=0.3, size=(640, 640)),
+    "yolov5": Recipe("yolov5", "pad-centre", "linear8", ZEROS, ONES, size=(640, 640)),
+    "yolov8": Recipe("yolov8", "pad-centre", "linear8", ZEROS, ONES, iou=0.7, size=(640, 640)),
+    "yolo-end2end": Recipe("yolo-end2end", "pad-centre", "linear8", ZEROS, ONES, size=(640, 640)),
+    "yolox": Recipe("yolox", "pad-corner", "linear8", ZEROS, LEVELS, channels="bgr", threshold=0.3, size=(640, 640)),
     "ssd": Recipe("ssd", "stretch", "opencv", HALVES, HALVES, threshold=0.5, units="fractions", size=(300, 300)),
     "deeplab": Recipe("segmentation", "stretch", "opencv", HALVES, HALVES, size=(513, 513)),
 }

@@ -8,6 +8,8 @@ import numpy as np
 
 from zoo.backend import FRACTION_BITS, Taps
 
+SHORT_ONE = 2**11  # a weight of 1, in the fixed point of the two-tap filters
+
 
 class Span(NamedTuple):
     """`source` pixels are scaled to `scaled`, of which `length` from `first` on are wanted."""
@@ -56,7 +58,7 @@ def pillow_taps(span: Span, filter: str) -> Taps | None:
 
 
 @lru_cache(maxsize=16)
-def opencv_taps(span: Span, skips: bool) -> tuple[np.ndarray | slice, Taps] | None:
+def linear8_taps(span: Span, skips: bool) -> tuple[np.ndarray | slice, Taps] | None:
     """`two_taps` for a resampler, and the source pixels that it counts: if it `skips`, only those that are read."""
     sources, shares = two_taps(span, corners=False)
     counted = np.unique(sources) if skips else np.arange(span.source)
@@ -64,7 +66,7 @@ def opencv_taps(span: Span, skips: bool) -> tuple[np.ndarray | slice, Taps] | No
         return None
     first, second = counted.searchsorted(sources)
     starts, pixels = np.minimum(first, len(counted) - 4), np.arange(span.length)
-    weights, shares = np.zeros((span.length, 4), np.int32), in_opencvs_steps(shares) * (1 << FRACTION_BITS)
+    weights, shares = np.zeros((span.length, 4), np.int32), short_weights(shares) * ((1 << FRACTION_BITS) // SHORT_ONE)
     weights[pixels, first - starts] = (1 << FRACTION_BITS) - shares
     weights[pixels, second - starts] += shares.astype(np.int32)
     taps, steps = Taps(starts.astype(np.int32), weights), np.unique(np.diff(counted))
@@ -73,9 +75,9 @@ def opencv_taps(span: Span, skips: bool) -> tuple[np.ndarray | slice, Taps] | No
     return counted, taps
 
 
-def in_opencvs_steps(shares: np.ndarray) -> np.ndarray:
-    """Its weights have 11 bits, so a float32 holds their product with a pixel exactly."""
-    return np.rint(shares * 2**11) / 2**11
+def short_weights(shares: np.ndarray) -> np.ndarray:
+    """In OpenCV's steps."""
+    return np.rint(shares * SHORT_ONE)
 
 
 def two_taps(span: Span, corners: bool) -> tuple[np.ndarray, np.ndarray]:
@@ -85,4 +87,5 @@ def two_taps(span: Span, corners: bool) -> tuple[np.ndarray, np.ndarray]:
         positions = wanted * (span.source - 1) / max(1, span.scaled - 1)
     else:
         positions = np.clip((wanted + 0.5) * span.source / span.scaled - 0.5, 0, span.source - 1)
+        positions = positions.astype(np.float32)  # as OpenCV does, which tips the rounding of some weights
     return np.array([np.floor(positions), np.ceil(positions)], np.intp), (positions % 1).astype(np.float32)
