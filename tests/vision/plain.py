@@ -72,7 +72,8 @@ def yolo(family, run, shape, photo, threshold, iou):
     masks, (ys, xs) = [], np.mgrid[:height, :width] + 0.5
     for coefficients, (x1, y1, x2, y2) in zip(table[kept, -32:], boxes, strict=True):
         logits = cv2.resize(np.tensordot(coefficients, prototypes[0], 1), (side, side))
-        logits = cv2.resize(logits[top : top + round(height * ratio), left : left + round(width * ratio)], (width, height))
+        unpadded = logits[top : top + round(height * ratio), left : left + round(width * ratio)]
+        logits = cv2.resize(unpadded, (width, height))
         masks.append((logits > 0) & (x1 <= xs) & (xs < x2) & (y1 <= ys) & (ys < y2))
     return rows, np.array(masks)
 
