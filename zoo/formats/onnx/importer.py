@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -62,13 +63,17 @@ class _Importer:
         has_open_batch = all(0 in axes and shape[0] == 1 for axes, shape in zip(open_axes, shapes, strict=True))
         if has_open_batch and self._items_are_independent(shapes, network):
             open_axes = [axes[1:] for axes in open_axes]
-        return replace(network, open_axes=tuple(open_axes), resized=self.at) if any(open_axes) else network
+        return (
+            replace(network, open_axes=tuple(open_axes), resized=partial(self.at, again=True))
+            if any(open_axes)
+            else network
+        )
 
-    def at(self, shapes: Sequence[Shape]) -> Network:
+    def at(self, shapes: Sequence[Shape], again: bool = False) -> Network:
         first = shapes[0]
         if any(0 in shape for shape in shapes):
             raise Error("An input is empty.")
-        graph, whole_items = self._graph(shapes)
+        graph, whole_items = self._graph(shapes, again)
         channels_last = len(first) == 4 and first[3] in COLOUR_CHANNELS and first[1] not in COLOUR_CHANNELS
         layout: Layout = "nhwc" if channels_last else "nchw"
         graph = in_eight_bits(graph)
@@ -81,12 +86,12 @@ class _Importer:
             metadata=self.metadata,
         )
 
-    def _graph(self, shapes: Sequence[Shape]) -> tuple[Graph, bool]:
+    def _graph(self, shapes: Sequence[Shape], again: bool) -> tuple[Graph, bool]:
         """For one item if it can be. Otherwise for the file's whole batch, with ours as an axis in front of that."""
         if all(shape and shape[0] == shapes[0][0] for shape in shapes):
             with suppress(MixesItems, NeedsWholeItems):
-                return Reading(self.source, shapes[0][0], whole_items=False).graph(shapes), False
-        return Reading(self.source, 1, whole_items=True).graph(shapes), True
+                return Reading(self.source, shapes[0][0], whole_items=False, again=again).graph(shapes), False
+        return Reading(self.source, 1, whole_items=True, again=again).graph(shapes), True
 
     def _items_are_independent(self, shapes: Sequence[Shape], network: Network) -> bool:
         """`network` is for `shapes`, which have a batch of 1."""

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache
+from functools import cache, cached_property, partial
 from typing import cast
 
 import numpy as np
@@ -13,6 +13,7 @@ from zoo.catalogue.refusals import Refusals
 from zoo.errors import Error
 from zoo.formats.onnx.axes import plain
 from zoo.formats.onnx.batches import Batch, MixesItems
+from zoo.formats.onnx.blocks import Block, find_blocks
 from zoo.formats.onnx.constants import Constant, held, widened
 from zoo.formats.onnx.evaluation import Evaluation, Inferred
 from zoo.formats.onnx.files import Body, Declared, Node
@@ -32,6 +33,8 @@ from zoo.formats.onnx.operators.quantized import as_integers
 from zoo.formats.onnx.value import Value
 from zoo.graph import DType, Graph, Quantization, Shape, Tensor, TensorType, apply, constant, host, input, ops
 from zoo.graph.ops import require
+
+_MEASURES = ("Shape", "Size")
 
 
 class NeedsWholeItems(Exception):
@@ -57,10 +60,14 @@ class Source:
         constants = {name: x for name, x in known.items() if isinstance(x, Constant)}
         self.body = replace(body, nodes=tuple(nodes), constants=constants).pruned()
 
+    @cached_property
+    def blocks(self) -> dict[Node, Block]:
+        return find_blocks(self.body)
+
     def compute(self, node: Node, operands: Sequence[Known], needed: frozenset[str]) -> dict[str, Known]:
         """The needed outputs: by our own operators if they can, or else now or on the host, by the onnx package."""
         wanted = [place for place, name in enumerate(node.outputs) if name in needed]
-        if node.operator in ("Shape", "Size") and operands[0] and type_of(operands[0]).is_static:
+        if node.operator in _MEASURES and operands[0] and type_of(operands[0]).is_static:
             return {node.outputs[0]: _measure(node, operands[0].shape)}
         operands = [named(x, node.name) for x in operands]
         if converter := CONVERTERS.get(node.operator):
@@ -81,10 +88,13 @@ class Source:
 class Reading:
     """batch: how many items the inputs' first axis holds. With 1, nodes may do as they like with that axis.
     whole_items: our batch is an axis of its own, in front of the file's, as `Network.fixed_batch` says.
+    again: it is for another size, so it may copy blocks that are simplified already.
     """
 
-    def __init__(self, source: Source, batch: int, whole_items: bool) -> None:
+    def __init__(self, source: Source, batch: int, whole_items: bool, again: bool = False) -> None:
         self.source = source
+        self.blocks = source.blocks if again else {}
+        self.copied: set[Node] = set()
         self.batch = Batch(batch) if batch > 1 else None
         self.whole_items = whole_items
         self.values: dict[str, Known] = {"": None}
@@ -154,13 +164,29 @@ class Reading:
     def _walk(self, body: Body) -> None:
         self.values.update(body.constants)
         for node in body.nodes:
+            if node in self.copied:
+                continue
             with self.refusals.catching(node.operator, node.name, (), ()):
                 if self.lost.isdisjoint(node.reads):
                     self.values.update(self._compute(node, body.needed))
+                    if node in self.blocks:
+                        self._copy_block(node, self.blocks[node])
                     continue
-                if node.operator not in CONVERTERS or CONVERTERS[node.operator].is_standard:
-                    self.source.evaluation(node).check()  # what is wrong with it in itself is a cause of its own
+                self._check_alone(node)
             self.lost.update(filter(None, node.outputs))
+
+    def _check_alone(self, node: Node) -> None:
+        """For a node after a refused one. What is wrong with it whatever its inputs is a cause of its own."""
+        converter = CONVERTERS.get(node.operator)
+        is_known = converter and not (converter.is_standard and converter.unknown_attributes(node))
+        if not is_known and node.operator not in _MEASURES:
+            self.source.evaluation(node).check()
+
+    def _copy_block(self, head: Node, block: Block) -> None:
+        compute = partial(self.source.compute, needed=self.source.body.needed)
+        if result := block.after(head, self.values[head.outputs[0]], self.values, compute):
+            self.values[block.output] = result
+            self.copied.update(block.followers)
 
     def _compute(self, node: Node, needed: frozenset[str]) -> dict[str, Known]:
         if missing := [name for name in node.reads if name not in self.values]:

@@ -47,11 +47,15 @@ class Converter:
         # Only then can the onnx package take over. ONNX Runtime puts one operator of its own in ONNX's domain.
         self.is_standard = "." not in operator and operator != "SimplifiedLayerNormalization"
 
+    def unknown_attributes(self, node: Node) -> set[str]:
+        _, keywords, _ = self._signature
+        return set() if keywords is None else node.attributes.keys() - keywords
+
     def convert(self, node: Node, operands: Sequence[Known]) -> list[Known]:
-        inputs, keywords, context = self._signature
+        inputs, _, context = self._signature
         support(self.folds or any(isinstance(x, Computed) for x in operands), "its inputs are all constants")
-        if keywords is not None and not keywords.issuperset(node.attributes):
-            raise Unsupported(f"the attribute {min(node.attributes.keys() - keywords)!r} is not supported")
+        if unknown := self.unknown_attributes(node):
+            raise Unsupported(f"the attribute {min(unknown)!r} is not supported")
         if self.selects and isinstance(first := operands[0], Quantized):
             return self._convert_quantized(node, first, operands)
         last = len(inputs) - 1  # it may stand for any number
