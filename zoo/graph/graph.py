@@ -54,8 +54,8 @@ class Graph:
     def digest(self) -> bytes:
         """Bound graphs with equal digests compute the same, in the same way. Names do not count."""
         numbers = {tensor: number for number, tensor in enumerate(self.tensors)}
-        parts: list[object] = [len(self.inputs), [numbers[x] for x in self.outputs]]
-        for x in self.tensors:
+        parts: list[object] = [[x.type for x in self.inputs], [numbers[x] for x in self.outputs]]
+        for x in self.tensors[len(self.inputs) :]:  # a region's inputs are nodes of the graph around it
             assert not isinstance(x.op, ops.Host | ops.Parameter), f"what {x} holds is unknown"
             if isinstance(x.op, ops.Constant):
                 parts.append(x.digest)
