@@ -7,8 +7,10 @@ INLINE float4 smaller(float4 a, float4 b) { return select(b, a, (a < b) | (a != 
 INLINE float4 multiply_add(float4 a, float4 b, float4 c) { return FUSED ? fma(a, b, c) : a * b + c; }
 INLINE float4 widen(uint2 halves) { return vload_half4(0, (const half *)&halves); }
 
+// A finite value too large for f16 becomes NaN. An infinity could end as a finite wrong answer, as in 1 / x.
 INLINE uint2 to_halves(float4 v) {
     uint2 halves;
+    v = select(v, (float4)NAN, (fabs(v) >= 65520) & (fabs(v) != INFINITY));
     vstore_half4_rte(v, 0, (half *)&halves);
     return halves;
 }
@@ -85,11 +87,8 @@ INLINE float4 quantize(float4 real, Number n) {
     return fmin(fmax(times(real, n.inverse), (float)-n.offset), (float)(255 - n.offset)) + ROUNDER;
 }
 
-// A finite value too large for f16 becomes NaN. An infinity could end as a finite wrong answer, as in 1 / x.
-INLINE float4 overflow_to_nan(float4 v) { return select(v, (float4)NAN, (fabs(v) >= 65520) & (fabs(v) != INFINITY)); }
-
 INLINE Bits encode(float4 real, Number n) {
-    if (n.type == F16) return (Bits)(to_halves(overflow_to_nan(real)), 0, 0);
+    if (n.type == F16) return (Bits)(to_halves(real), 0, 0);
     if (n.type == BF16) return (Bits)(to_bfloats(real), 0, 0);
     if (n.type == F32) return as_uint4(real);
     const uint4 q = as_uint4(quantize(real, n)) + (n.offset - as_uint(ROUNDER));

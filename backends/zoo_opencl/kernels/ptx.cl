@@ -24,15 +24,26 @@ INLINE float4 widen(uint2 halves) {
     return (float4)(a, b, c, d);
 }
 
-#define NARROW(name, code) \
-    INLINE uint2 name(float4 v) { \
-        uint low, high; \
-        __asm__(code " %0, %3, %2;" code " %1, %5, %4;" \
-                : "=r"(low), "=r"(high) : "f"(v.x), "f"(v.y), "f"(v.z), "f"(v.w)); \
-        return (uint2)(low, high); \
-    }
-NARROW(to_halves, "cvt.rn.f16x2.f32")
-NARROW(to_bfloats, "cvt.rn.bf16x2.f32")
+INLINE uint two_bfloats(float low, float high) {
+    uint pair;
+    __asm__("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(low), "f"(high));
+    return pair;
+}
+
+// An overflow becomes NaN, in half the instructions that testing each float would take. Where rounding gives infinity,
+// the value cut toward zero is ORed in: that is 65504 if it was finite, and the two together are the bits of a NaN.
+INLINE uint two_halves(float low, float high) {
+    uint pair;
+    __asm__("{.reg .b32 nearest, cut, size, infinite; mov.b32 infinite, 0x7C007C00;"
+        "cvt.rn.f16x2.f32 nearest, %2, %1; cvt.rz.f16x2.f32 cut, %2, %1;"
+        "abs.f16x2 size, nearest; set.eq.u32.f16x2 infinite, size, infinite;"
+        "and.b32 cut, cut, infinite; or.b32 %0, nearest, cut;}"
+        : "=r"(pair) : "f"(low), "f"(high));
+    return pair;
+}
+
+INLINE uint2 to_halves(float4 v) { return (uint2)(two_halves(v.x, v.y), two_halves(v.z, v.w)); }
+INLINE uint2 to_bfloats(float4 v) { return (uint2)(two_bfloats(v.x, v.y), two_bfloats(v.z, v.w)); }
 
 #if MATRIX_UNIT
 // 32 neighbouring items multiply 16 rows by 8 columns, 8 words deep. Each gets two columns of two rows.
