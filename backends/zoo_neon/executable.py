@@ -7,14 +7,12 @@ from weakref import WeakSet
 
 import numpy as np
 
-import zoo
-import zoo_neon
-from zoo.backend import Executable, Resampler, Settings, cache
-from zoo.graph import Graph, digest_of, ops
+from zoo.backend import Executable, Resampler, Settings
+from zoo.graph import Graph
 from zoo_neon import cpu, photos
 from zoo_neon.packing.block import Block
-from zoo_neon.packing.store import FEWEST_CACHED_BYTES, WeightStore
-from zoo_neon.planning.plan import plan
+from zoo_neon.packing.store import WeightStore
+from zoo_neon.plans import plan_for, weights_key
 from zoo_neon.runtime.memory import Workspace, padded_empty, safe_to_overread
 from zoo_neon.runtime.schedule import Runner
 
@@ -40,7 +38,7 @@ class Region(Executable):
         numbered = MOST_PIXELS // max(x.type.size for x in graph.inputs)
         self.max_batch = max(1, min(LARGEST_BATCH, cached, numbered))
         self._workspace = shared.workspace
-        self._weights = WeightStore(lambda: _weights_key(graph, settings), shared.blocks)
+        self._weights = WeightStore(lambda: weights_key(graph, settings), shared.blocks)
         self._runners: dict[int, Runner] = {}
         self._runner(1)
 
@@ -74,19 +72,6 @@ class Region(Executable):
 
     def _runner(self, batch: int) -> Runner:
         if batch not in self._runners:
-            schedule, blocks, self.steps = plan(self.graph, self.settings, batch, self._weights)
+            schedule, blocks, self.steps = plan_for(self.graph, self.settings, batch, self._weights)
             self._runners[batch] = Runner(schedule, [block.data for block in blocks], self._workspace)
         return self._runners[batch]
-
-
-def _weights_key(graph: Graph, settings: Settings) -> bytes | None:
-    """Of the region's entry in the cache, if it is to have one. Neither the threads nor an open size count."""
-    if settings.any_size:
-        constants = [x for node in graph.nodes if isinstance(node.op, ops.Filter | ops.MatMul) for x in node.inputs[1:]]
-    else:
-        constants = [x for x in graph.tensors if not x.batched]
-    if sum(x.type.nbytes for x in constants) < FEWEST_CACHED_BYTES:
-        return None
-    contents = [x.digest for x in constants] if settings.any_size else graph.digest
-    code = cache.code_digest(zoo), cache.code_digest(zoo_neon)
-    return digest_of("neon weights", contents, settings.fast_math, code, cpu.VECTORS.name, cpu.FEATURES)

@@ -1,6 +1,6 @@
 """The `Resampler` that `predict` uses in place of Pillow's resize."""
 
-import ctypes
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -14,12 +14,11 @@ SPEC = Resample(FRACTION_BITS, rows_at_once=4)
 
 
 def resampler() -> Resampler:
-    (address,) = native.addresses([SPEC])
-    return partial(_resample, ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64)(address))  # releases the GIL
+    return partial(_resample, native.function(SPEC, arguments=2))
 
 
 def _resample(
-    kernel: "ctypes._CFunctionType",
+    kernel: Callable[..., None],
     pixels: np.ndarray,
     columns: Taps,
     rows: Taps,

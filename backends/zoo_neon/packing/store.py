@@ -1,6 +1,5 @@
 """Finds packed weights in the model's other blocks or in the cache on disk, and packs those that are in neither."""
 
-import pickle
 from collections.abc import Callable, Hashable
 from functools import cached_property
 from typing import Any
@@ -42,14 +41,24 @@ class WeightStore:
         return block, block.records[key]
 
     def finish(self) -> None:
-        """Gives its memory to the block that is being packed. From the cache, that is shared with other processes."""
+        """Gives the block that is being packed its memory."""
         builder, self._builder = self._builder, None
         if builder:
-            entry = None
-            if self._is_worth_caching(builder) and self._key:
-                entry = cache.store(self._key, pickle.dumps(builder.block.records), builder.parts())
-            builder.finish(entry.data if entry else None)
+            if self._is_worth_caching(builder) and self.key and builder.store(self.key):
+                self.cached = builder.block
+            else:
+                builder.keep_in_memory()
         self._shared.update(self.blocks)
+
+    @cached_property
+    def key(self) -> bytes | None:
+        """Of its entry in the cache. It is worked out only when the model's other blocks lack something."""
+        return self._cache_key()
+
+    @cached_property
+    def cached(self) -> Block | None:
+        entry = cache.find(self.key) if self.key else None
+        return Block(entry.data, entry.header) if entry else None
 
     def _find(self, key: Hashable) -> Block | None:
         for block in self.blocks:
@@ -58,21 +67,12 @@ class WeightStore:
         for block in self._shared:
             if key in block.records:
                 return block
-        return self._cached if self._cached and key in self._cached.records else None
+        return self.cached if self.cached and key in self.cached.records else None
 
     def _is_worth_caching(self, builder: BlockBuilder) -> bool:
         """Not if it holds only the few constants that differ with the input's size."""
         is_most = len(builder.block.records) > self._found_records
-        return builder.size >= FEWEST_CACHED_BYTES and not self._cached and is_most
-
-    @cached_property
-    def _key(self) -> bytes | None:
-        return self._cache_key()
-
-    @cached_property
-    def _cached(self) -> Block | None:
-        entry = cache.find(self._key) if self._key else None
-        return Block(pickle.loads(entry.header), entry.data) if entry else None
+        return builder.size >= FEWEST_CACHED_BYTES and is_most and not self.cached
 
 
 def _identity(argument: Any) -> Hashable:

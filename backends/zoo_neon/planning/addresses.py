@@ -34,7 +34,13 @@ class Place(NamedTuple):
 NOWHERE = Place(0, 0)
 
 
+def buffer_of(address: Address) -> Address:
+    """The start of the buffer that it points into."""
+    return (address + _NEXT_BUFFER // 2) >> OFFSET_BITS << OFFSET_BITS
+
+
 def buffers_and_offsets(addresses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The buffers are given by number."""
     buffers = (addresses + _NEXT_BUFFER // 2) >> OFFSET_BITS
     return buffers, addresses - (buffers << OFFSET_BITS)
 

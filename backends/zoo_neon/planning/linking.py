@@ -6,20 +6,21 @@ from itertools import accumulate, chain, pairwise
 
 import numpy as np
 
-from zoo.backend import Arena, ceil_div, plan_arena, round_up
+from zoo.backend import ceil_div, plan_arena, round_up
 from zoo_neon.contracts import LOCAL, SLACK, flatten
 from zoo_neon.contracts.driver import CallEntry, Job
 from zoo_neon.planning.addresses import OFFSET_BITS, Address, AddressSpace, buffers_and_offsets
+from zoo_neon.planning.arena import plan_by_size
 from zoo_neon.planning.context import Context
 from zoo_neon.planning.tasks import Stage
+from zoo_neon.runtime import native
 from zoo_neon.runtime.memory import ALIGNMENT
 from zoo_neon.runtime.schedule import CONSTANTS, FIRST_KERNEL, INTEGERS, NOTHING, WORKSPACE, Schedule
 
-SPARE_BYTES = 1 << 25  # the most that the arena may grow for the sake of speed
 COUNTER_ALIGNMENT = 2 * ALIGNMENT  # cache lines are prefetched in pairs, and each thread's counters need their own
 
 
-def link(steps: Sequence[Sequence[Stage]], context: Context) -> Schedule:
+def link(steps: Sequence[Sequence[Stage]], context: Context, weight_bytes: int) -> Schedule:
     space = context.space
     stages = [context.tables.stage(), *chain(*steps)]
     threads = max(1, min(context.threads, max(map(len, stages))))  # more would only be woken to wait
@@ -55,7 +56,7 @@ def link(steps: Sequence[Sequence[Stage]], context: Context) -> Schedule:
     buffers, offsets = buffers_and_offsets(np.array(integers, np.int64))
 
     uses = _maps_used(space, buffers, argument_starts)
-    arena = plan_arena(space.maps, uses) if context.any_size else _plan_by_size(space.maps, uses)
+    arena = plan_arena(space.maps, uses) if context.any_size else plan_by_size(space.maps, uses, weight_bytes)
     sizes = {
         maps: arena.size + SLACK,
         local: threads * local_bytes,
@@ -82,7 +83,7 @@ def link(steps: Sequence[Sequence[Stage]], context: Context) -> Schedule:
         integers=offsets + starts[buffers],
         bases=bases.astype(np.int32)[buffers],
         constants=bytes(space.constants),
-        kernels=list(space.kernels),
+        kernels=native.load(list(space.kernels)),
         ends=len(space.ends),
         workspace_bytes=workspace.size,
         threads=threads,
@@ -109,21 +110,3 @@ def _maps_used(space: AddressSpace, buffers: np.ndarray, stage_starts: Sequence[
     fields = np.flatnonzero(is_map[buffers])
     maps = (buffers[fields] << OFFSET_BITS).tolist()
     return [maps[first:stop] for first, stop in pairwise(np.searchsorted(fields, stage_starts).tolist())]
-
-
-def _plan_by_size(sizes: dict[Address, int], uses: Sequence[Sequence[Address]]) -> Arena[Address]:
-    """Only maps of one size share memory. Threads split those alike, so each keeps writing cache lines that it owns."""
-    packed = plan_arena(sizes, uses)
-    uses_by_size: dict[int, dict[int, list[Address]]] = {}
-    for stage, buffers in enumerate(uses):
-        for buffer in buffers:
-            uses_by_size.setdefault(sizes[buffer], {}).setdefault(stage, []).append(buffer)
-    offsets: dict[Address, int] = {}
-    total = 0
-    for stages in uses_by_size.values():
-        part = plan_arena(sizes, stages.values())
-        offsets |= {buffer: total + offset for buffer, offset in part.offsets.items()}
-        total += part.size
-        if total > packed.size + SPARE_BYTES:
-            return packed
-    return Arena(offsets, total)

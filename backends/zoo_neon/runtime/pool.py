@@ -1,9 +1,9 @@
 """The process's one pool of workers. They spin briefly inside the driver between jobs, and then sleep here."""
 
-import ctypes
 import os
 import threading
 import weakref
+from collections.abc import Callable
 from contextlib import suppress
 
 import numpy as np
@@ -13,7 +13,7 @@ from zoo_neon.runtime import native
 
 
 class _Worker(threading.Thread):
-    def __init__(self, drive: "ctypes._CFunctionType", mailbox: np.ndarray, number: int) -> None:
+    def __init__(self, drive: Callable[..., None], mailbox: np.ndarray, number: int) -> None:
         super().__init__(name=f"zoo-neon-{number}", daemon=True)
         self.drive, self.mailbox, self.number = drive, mailbox, number
         self.retired = False
@@ -33,8 +33,7 @@ class Pool:
     """Lives for as long as a model holds it."""
 
     def __init__(self) -> None:
-        (address,) = native.addresses([Driver()])
-        self._drive = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 5)(address)  # releases the GIL
+        self._drive = native.function(Driver(), arguments=5)
         self._workers: list[_Worker] = []
         self.reset()
         weakref.finalize(self, _retire, self._workers).atexit = False

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from zoo_neon.contracts import Spec
 from zoo_neon.runtime import native
 from zoo_neon.runtime.memory import Workspace, allocate
 from zoo_neon.runtime.pool import shared_pool
@@ -20,7 +19,7 @@ class Schedule(NamedTuple):
     integers: np.ndarray  # a `Job`, then its tables and the kernels' arguments
     bases: np.ndarray  # what each of those is an offset from
     constants: bytes
-    kernels: Sequence[Spec]
+    kernels: Sequence[str]  # their symbols
     ends: int  # the number of the caller's arrays
     workspace_bytes: int
     threads: int
@@ -28,7 +27,7 @@ class Schedule(NamedTuple):
 
 
 class Runner:
-    """A schedule in this process's memory."""
+    """A schedule in this process's memory, where its kernels must be already."""
 
     def __init__(self, schedule: Schedule, blocks: Sequence[np.ndarray], workspace: Workspace) -> None:
         self.schedule, self._blocks, self._workspace = schedule, blocks, workspace
@@ -39,7 +38,7 @@ class Runner:
         self._constants = allocate(len(schedule.constants))
         self._constants[:] = np.frombuffer(schedule.constants, np.uint8)
         weights = [block.ctypes.data for block in blocks]
-        fixed = [0, self._job, self._constants.ctypes.data, 0, *native.addresses(schedule.kernels), *weights]
+        fixed = [0, self._job, self._constants.ctypes.data, 0, *map(native.address, schedule.kernels), *weights]
         self._addresses = np.array(fixed + [0] * schedule.ends, np.int64)
         self._end_fields = np.flatnonzero(schedule.bases >= len(fixed))
         self._end_numbers = schedule.bases[self._end_fields] - len(fixed)
