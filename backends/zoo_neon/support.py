@@ -10,6 +10,9 @@ OPERATORS: dict[type[ops.Op], tuple[str, ...]] = {
     ops.Conv: (),
     ops.Deconv: (),
     ops.MatMul: (),
+    ops.BatchMatMul: (),
+    ops.Attention: (),
+    ops.Normalize: (),
     ops.Pool: ("max", "average", "l2"),
     ops.Reduce: ("sum", "mean", "max", "min"),
     ops.Unary: (

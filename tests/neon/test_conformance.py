@@ -2,8 +2,6 @@ import pytest
 
 from zoo.testing import cases, check_case
 
-WITHOUT_KERNELS = {"norm", "attention", "product"}
-
 
 def _marked(case):
     return pytest.param(case, id=case.id, marks=[] if case.quick or case.dtype == "f32" else [pytest.mark.slow])
@@ -12,5 +10,4 @@ def _marked(case):
 @pytest.mark.parametrize("case", [_marked(case) for case in cases()])
 def test_conformance(case):
     outcome = check_case("neon", case)
-    may_decline = case.may_decline or case.family in WITHOUT_KERNELS
-    assert outcome.status == "claimed" or (may_decline and not outcome.problems), str(outcome)
+    assert outcome.status == "claimed" or (case.may_decline and not outcome.problems), str(outcome)

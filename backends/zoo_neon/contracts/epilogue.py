@@ -19,7 +19,7 @@ class Parameters(NamedTuple):
     high: float = 0
 
 
-ROLES = ("x", "y", "residual", "head", "before", "add", "after")  # a group's inputs, and then its nodes
+ROLES = ("x", "y", "z", "residual", "head", "before", "add", "after")  # a group's inputs, and then its nodes
 
 
 @dataclass(frozen=True)

@@ -75,10 +75,7 @@ def row_reduction(function: str, term: Callable[..., Value]) -> Callable[..., Va
 
     @unrolled
     def across_lanes(totals: list[Value]) -> Value:
-        (total,) = totals
-        for bit in range(LANES.bit_length() - 1):
-            total = combine(total, total.shuffle([lane ^ (1 << bit) for lane in range(LANES)]))
-        return total
+        return simd.across_lanes(totals[0], combine)
 
     def reduce_row(length: int, arguments: Any) -> Value:
         totals = nothing()

@@ -42,6 +42,10 @@ def pack_as_stored(constant: Tensor) -> Values:
     return Values(constant.read())
 
 
+def pack_wide(constant: Tensor) -> Values:
+    return Values(wide_values(constant))
+
+
 def wide_values(constant: Tensor) -> np.ndarray:
     """As kernels sum it: float32, or int32 from the zero point."""
     if quantization := constant.type.quantization:

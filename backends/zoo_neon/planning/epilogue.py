@@ -42,8 +42,8 @@ class EpiloguePlan:
         tensors["residual"] = group.residual
         if isinstance(head.op, ops.Unary):  # it is a copy, and then an activation
             tensors |= {"head": head.inputs[0], "before": head}
-        elif len(head.inputs) > 1 and not bias.values:
-            tensors["y"] = head.inputs[1]
+        elif not bias.values:
+            tensors |= zip("yz", head.inputs[1:], strict=False)
         return cls(tensors, group.output.dtype, context, bias)
 
     @classmethod
@@ -88,6 +88,10 @@ def _parameters(x: Tensor) -> Parameters | None:
         a, b = op.a, _minus_one_to_the(op.a) if op.function == "power" else op.b
     elif isinstance(op, ops.Softmax):
         a, b = op.beta, 0
+    elif isinstance(op, ops.Attention):
+        a, b = op.scale, 0
+    elif isinstance(op, ops.Normalize):
+        a, b = op.epsilon, 0
     elif quantization:
         a, b = 0, 0
     else:

@@ -8,10 +8,12 @@ from zoo_neon.planning.layers.convolution import Convolution, Deconvolution
 from zoo_neon.planning.layers.direct import DirectConvolution
 from zoo_neon.planning.layers.elementwise import Arithmetic, Movement
 from zoo_neon.planning.layers.gathering import AnyDepthwise, Pooling, Reduction, Resizing
+from zoo_neon.planning.layers.norms import Normalization
+from zoo_neon.planning.layers.products import BatchedProduct, BlockedAttention
 from zoo_neon.planning.layers.rows import AlongRows
 from zoo_neon.planning.layers.winograd import Winograd, choose_tile
 
-_TAKE_EPILOGUES = (ops.Filter, ops.MatMul, ops.Binary)
+_TAKE_EPILOGUES = (ops.Filter, ops.MatMul, ops.BatchMatMul, ops.Attention, ops.Normalize, ops.Binary)
 
 
 def lower(region: Graph, context: Context) -> list[Layer]:
@@ -27,6 +29,12 @@ def _layer(group: Group, context: Context) -> Layer:
             return Convolution(group, context)
         case ops.Deconv():
             return Deconvolution(group, context)
+        case ops.BatchMatMul():
+            return BatchedProduct(group, context)
+        case ops.Attention():
+            return BlockedAttention(group, context)
+        case ops.Normalize():
+            return Normalization(group, context)
         case ops.Softmax():
             return AlongRows(group, context)
         case ops.Reduce(axes=axes) if axes[-1] == len(group.head.shape) - 1:

@@ -78,6 +78,11 @@ def any_size_kernels(
     return {n: context.space.kernel(Elementwise(dtypes, spec, function, spacings, n)) for n in (FEW_LANES, LANES)}
 
 
+def lanes_for(length: int) -> int:
+    """The narrowest vector that holds a run, or else the widest."""
+    return next((lanes for lanes in (FEW_LANES, 2 * FEW_LANES) if length <= lanes <= LANES), LANES)
+
+
 def _spacing(view: TypedView, stride: int) -> Spacing:
     if stride == view.dtype.storage.itemsize:
         return "adjacent"

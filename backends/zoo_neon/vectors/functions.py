@@ -8,10 +8,18 @@ from zoo_neon.vectors.simd import at_least, at_most, clamp, constant, fma, is_na
 from zoo_neon.vectors.values import F32, I16, I32, Value, call
 
 ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in a float's low bits
+LOG2_E = 1 / math.log(2)
 _ROUNDER_BITS = 0x4B400000
 _ROOT_HALF_BITS = 0x3F3504F3
 _LN2_HIGH = 355 / 512  # few enough bits that whole multiples of it are exact
 _LN2_LOW = math.log(2) - _LN2_HIGH
+_ROUND_DOWN, _CURRENT_ROUNDING = 9, 4  # AVX-512's immediates
+# Minimax fits, lowest power first.
+_EXP2_FROM_ZERO = (1, 0.693151295, 0.240164444, 0.0557999387, 0.00901699625, 0.001867146)  # on [0, 1], to 9e-8
+_EXP2_AROUND_ZERO = (1, 0.693147004, 0.240222424, 0.0555073358, 0.00967151765, 0.00132647424)  # on [-1/2, 1/2]
+# log2 of the normal distribution's tail beyond t. The tail, and t times it, come out within 2e-7.
+_LOG2_TAIL = (-1, -1.15112185, -0.459041506, -0.053027682, 0.0078235222, -0.000689349719, 2.38629473e-05)
+_END_OF_TAIL = 14.0  # where it underflows
 
 
 def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
@@ -22,10 +30,36 @@ def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
     return total
 
 
+def _is_avx512(x: Value) -> bool:
+    return cpu.VECTORS is cpu.AVX512 and cpu.has("avx512dq") and x.lanes == cpu.LANES
+
+
+def _scalef(x: Value, n: Value) -> Value:
+    """x * 2^floor(n)."""
+    options = constant(I16, -1), constant(I32, _CURRENT_ROUNDING)
+    return call("llvm.x86.avx512.mask.scalef.ps.512", x.type, x, n, x, *options)
+
+
+def exp2(x: Value) -> Value:
+    """Quicker than `exp`, for where a result below 2^-126 may be 0 and one above 2^127 infinite."""
+    if _is_avx512(x):
+        options = constant(I32, _ROUND_DOWN), x, constant(I16, -1), constant(I32, _CURRENT_ROUNDING)
+        fraction = call("llvm.x86.avx512.mask.reduce.ps.512", x.type, x, *options)
+        return _scalef(polynomial(fraction, _EXP2_FROM_ZERO), x)
+    x = clamp(x, -127.0, 128.0)
+    exponent = x + (ROUNDER + 127)  # biased, in the low bits
+    return polynomial(x - (exponent - (ROUNDER + 127)), _EXP2_AROUND_ZERO) * (exponent.view(I32) << 23).view(F32)
+
+
+def _logistic(numerator: Value, exponent: Value) -> Value:
+    """numerator / (1 + 2^exponent)."""
+    return numerator / (exp2(exponent) + 1.0)
+
+
 def _exp_parts(x: Value) -> tuple[Value, Value]:
     """(n, m) such that e^x = 2^n * (1 + m)."""
     x = clamp(x, -104.0, 89.0)
-    n = fma(x, 1 / math.log(2), ROUNDER) - ROUNDER
+    n = fma(x, LOG2_E, ROUNDER) - ROUNDER
     rest = fma(n, -_LN2_LOW, fma(n, -_LN2_HIGH, x))
     series = polynomial(rest, [1 / math.factorial(power) for power in range(1, 7)])
     return n, rest * series
@@ -33,8 +67,8 @@ def _exp_parts(x: Value) -> tuple[Value, Value]:
 
 def _times_power_of_two(x: Value, n: Value) -> Value:
     """Overflows and underflows where the true product does."""
-    if cpu.VECTORS is cpu.AVX512 and x.lanes == cpu.LANES:
-        return call("llvm.x86.avx512.mask.scalef.ps.512", x.type, x, n, x, constant(I16, -1), constant(I32, 4))
+    if _is_avx512(x):
+        return _scalef(x, n)
     n = (n + ROUNDER).view(I32) - _ROUNDER_BITS
     half = n >> 1
     return x * ((half + 127) << 23).view(F32) * ((n - half + 127) << 23).view(F32)
@@ -81,10 +115,16 @@ def erf(x: Value) -> Value:
     return where(size < 0.5, x * polynomial(x * x, series), lanewise("copysign", 1.0 - tail, x))
 
 
+def gelu(x: Value) -> Value:
+    """x times the normal distribution's share below x, from a fit that needs neither a division nor erf's two cases."""
+    tail = exp2(polynomial(at_most(lanewise("fabs", x), _END_OF_TAIL), _LOG2_TAIL))
+    return x * where(x > 0.0, 1.0 - tail, tail)
+
+
 def gelu_tanh(x: Value) -> Value:
     """x * (1 + tanh(u)) / 2, which is x * sigmoid(2u)."""
-    minus_two_u = x * fma(x * x, 0.044715, 1.0) * (-2 * math.sqrt(2 / math.pi))
-    return x / (exp(minus_two_u) + 1.0)
+    slope = -2 * math.sqrt(2 / math.pi) * LOG2_E
+    return _logistic(x, x * fma(x * x, 0.044715 * slope, slope))
 
 
 def power(x: Value, exponent: Value, negative_sign: Value) -> Value:
@@ -100,18 +140,18 @@ UNARY: dict[str, Callable[[Value, Value, Value], Value]] = {
     "elu": lambda x, a, b: where(x > 0.0, x, a * expm1(x)),
     "erf": lambda x, a, b: erf(x),
     "exp": lambda x, a, b: exp(x),
-    "gelu": lambda x, a, b: x * (erf(x * math.sqrt(0.5)) + 1.0) * 0.5,
+    "gelu": lambda x, a, b: gelu(x),
     "gelu_tanh": lambda x, a, b: gelu_tanh(x),
     "hard_swish": lambda x, a, b: x * clamp(x + 3.0, 0.0, 6.0) * (1 / 6),
     "leaky_relu": lambda x, a, b: where(x > 0.0, x, a * x),
     "linear": lambda x, a, b: a * x + b,
     "log": lambda x, a, b: log(x),
     "power": power,
-    "sigmoid": lambda x, a, b: 1.0 / (exp(0.0 - x) + 1.0),
+    "sigmoid": lambda x, a, b: _logistic(x.like(1.0), x * -LOG2_E),
     "softplus": lambda x, a, b: softplus(x),
     "sqrt": lambda x, a, b: lanewise("sqrt", x),
     "square": lambda x, a, b: x * x,
-    "swish": lambda x, a, b: x / (exp((0.0 - a) * x) + 1.0),
+    "swish": lambda x, a, b: _logistic(x, x * (a * -LOG2_E)),
     "tanh": lambda x, a, b: tanh(x),
 }
 BINARY: dict[str, Callable[[Value, Value], Value]] = {

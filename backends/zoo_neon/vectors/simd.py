@@ -70,6 +70,22 @@ def first_lanes(count: Value, lanes: int) -> Value:
     return lane_numbers(lanes) < count.convert("trunc", I32)
 
 
+def across_lanes(vector: Value, combine: Callable[[Value, Value], Value]) -> Value:
+    """All of its lanes combined, in every lane."""
+    for bit in range(vector.lanes.bit_length() - 1):
+        vector = combine(vector, vector.shuffle([lane ^ (1 << bit) for lane in range(vector.lanes)]))
+    return vector
+
+
+def transposed(rows: list[Value]) -> list[Value]:
+    """Of a square. Each round interleaves the rows of its first half with those of its second."""
+    size, half = len(rows), len(rows) // 2
+    orders = [[start + lane // 2 + lane % 2 * size for lane in range(size)] for start in (0, half)]
+    for _ in range(size.bit_length() - 1):
+        rows = [rows[index].shuffle(order, rows[index + half]) for index in range(half) for order in orders]
+    return rows
+
+
 def table_entry(table: Value, index: Any) -> Value:
     return load(table + index * 4, I32).convert("sext", I64)
 

@@ -75,8 +75,10 @@ class Value:
         first = builder().insert_element(ir.VectorType(self.type, 1)(ir.Undefined), self.llvm, I32(0))
         return Value(first).shuffle([0] * lanes)
 
-    def shuffle(self, order: Sequence[int]) -> "Value":
-        return Value(builder().shuffle_vector(self.llvm, self.llvm, ir.VectorType(I32, len(order))(list(order))))
+    def shuffle(self, order: Sequence[int], second: "Value | None" = None) -> "Value":
+        """The lanes of `second` are numbered after this value's."""
+        lanes = ir.VectorType(I32, len(order))(list(order))
+        return Value(builder().shuffle_vector(self.llvm, (self if second is None else second).llvm, lanes))
 
     def convert(self, instruction: str, element: ir.Type) -> "Value":
         """Lane by lane, with one of LLVM's casts."""

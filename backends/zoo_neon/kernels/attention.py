@@ -1,0 +1,124 @@
+"""Attention in blocks, with an online softmax as in FlashAttention, so that the scores are never all in memory.
+
+Scores are computed transposed, with a query in each lane. So the softmax needs no sum across lanes, and only the
+queries are ever transposed, once each.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from zoo_neon.contracts.products import QUERY_BLOCK, Attention, AttentionArguments, AttentionScratch, Matrix
+from zoo_neon.cpu import LANES
+from zoo_neon.kernels.epilogue import Writer
+from zoo_neon.kernels.numba_internals import subroutine
+from zoo_neon.kernels.operands import load_real, parameters_of
+from zoo_neon.kernels.products import Product, clear, element, fill, multiplier, widener
+from zoo_neon.kernels.staging import unrolled
+from zoo_neon.vectors import simd
+from zoo_neon.vectors.functions import LOG2_E, exp2
+from zoo_neon.vectors.simd import at_most, fma, load
+from zoo_neon.vectors.values import F32, I64, Value
+
+_PITCH = 4 * QUERY_BLOCK  # of transposed queries, and of scores
+_LOWEST = float(np.finfo(np.float32).min)  # a peak of minus infinity would make NaN of a block that is all masked
+
+
+def attention(spec: Attention) -> Callable[..., None]:
+    itemsize = spec.dtype.storage.itemsize
+    widen_keys, widen_values = widener(spec.dtype, "y"), widener(spec.dtype, "z")
+    score = multiplier(lambda new, old, key, context: new)
+    add_values = multiplier(lambda new, old, query, decays: fma(old, load(decays + query * 4, F32), new))
+    softmax = _softmax(spec.biased)
+
+    @unrolled
+    def transpose_queries(p: AttentionArguments, row: Value, last: Value, channel: Value, target: Value) -> None:
+        addresses = [element(p.queries, at_most(row + lane, last), channel, itemsize) for lane in range(LANES)]
+        scale, own = parameters_of(p.epilogue, "head").a, parameters_of(p.epilogue, "x")
+        for index, vector in enumerate(simd.transposed([load_real(address, spec.dtype, own) for address in addresses])):
+            simd.store(target + index * _PITCH, vector * scale)
+
+    @unrolled
+    def find_bias(p: AttentionArguments, head: Value, first_query: Value) -> Value:
+        if not spec.biased:
+            return head.like(0)
+        return p.bias.start + load(p.bias.offsets + head * 8, I64) + first_query * p.bias.query_stride
+
+    @unrolled
+    def write(p: AttentionArguments, query: Value, at: Value, row: Value, channel: Value) -> None:
+        sums = load(element(p.scratch.sums, query, at), F32, LANES)
+        result = sums * (1.0 / load(p.scratch.totals + query * 4, F32))
+        Writer(spec.epilogue, p.epilogue).tile([[result]], [row + query], channel + at, p.value_width - at)
+
+    def kernel(p: AttentionArguments, first_block: int, stop_block: int, first_column: int, stop_column: int) -> None:
+        s, blocks = p.scratch, (p.query_count + QUERY_BLOCK - 1) // QUERY_BLOCK
+        transposed_queries, scores = Matrix(s.queries, _PITCH), Matrix(s.scores, _PITCH)
+        for block in range(first_block, stop_block):
+            head, first_query = block // blocks, block % blocks * QUERY_BLOCK
+            matrix, channel, value_channel = head // p.heads, head % p.heads * p.width, head % p.heads * p.value_width
+            row, queries = matrix * p.query_count + first_query, min(QUERY_BLOCK, p.query_count - first_query)
+            for query in range(0, queries, LANES):
+                for at in range(0, p.width, LANES):
+                    transpose_queries(
+                        p, row + query, row + queries - 1, channel + at, s.queries + at * _PITCH + query * 4
+                    )
+                fill(s.peaks + query * 4, _LOWEST)
+                fill(s.totals + query * 4, 0.0)
+            clear(s.sums, queries)
+            bias = find_bias(p, head % p.bias.count, first_query)
+
+            for key in range(0, p.key_count, p.key_block):
+                key_row, keys = matrix * p.key_count + key, min(p.key_block, p.key_count - key)
+                widen_keys(p.keys, key_row, channel, s.keys, keys, p.width, p.epilogue)
+                score(Product(s.keys.start, s.keys.pitch, 4, transposed_queries, scores, keys, p.width, queries), 0)
+                for query in range(0, queries, LANES):
+                    biases = bias + key * p.bias.key_stride + query * p.bias.query_stride
+                    softmax(s, query * 4, keys, biases, p.bias.key_stride)
+                widen_values(p.values, key_row, value_channel, s.values, keys, p.value_width, p.epilogue)
+                add_values(Product(s.scores, 4, _PITCH, s.values, s.sums, queries, keys, p.value_width), s.decays)
+
+            for query in range(queries):
+                for at in range(0, p.value_width, LANES):
+                    write(p, query, at, row, value_channel)
+
+    return kernel
+
+
+def _softmax(biased: bool) -> Callable[..., None]:
+    """A subroutine that turns one vector of queries' scores into exp(score - peak), and updates their statistics."""
+
+    @unrolled
+    def start(s: AttentionScratch, offset: Value) -> list[Value]:
+        peak = load(s.peaks + offset, F32, LANES)
+        return [peak, peak.like(0)]
+
+    @unrolled
+    def raise_peak(peak: Value, address: Value, bias: Value) -> Value:
+        score = load(address, F32, LANES)
+        if biased:
+            score += load(bias, F32, LANES)
+            simd.store(address, score)
+        return simd.at_least(peak, score)
+
+    @unrolled
+    def exponentiate(total: Value, address: Value, peak: Value) -> Value:
+        weight = exp2((load(address, F32, LANES) - peak) * LOG2_E)
+        simd.store(address, weight)
+        return total + weight
+
+    @unrolled
+    def update(s: AttentionScratch, offset: Value, peak: Value, total: Value) -> None:
+        decay = exp2((load(s.peaks + offset, F32, LANES) - peak) * LOG2_E)
+        simd.store(s.totals + offset, fma(load(s.totals + offset, F32, LANES), decay, total))
+        simd.store(s.decays + offset, decay)
+        simd.store(s.peaks + offset, peak)
+
+    def softmax(s: AttentionScratch, offset: int, keys: int, bias: int, bias_stride: int) -> None:
+        peak, total = start(s, offset)
+        for key in range(keys):
+            peak = raise_peak(peak, s.scores + key * _PITCH + offset, bias + key * bias_stride)
+        for key in range(keys):
+            total = exponentiate(total, s.scores + key * _PITCH + offset, peak)
+        update(s, offset, peak, total)
+
+    return subroutine(softmax, inline=True)
