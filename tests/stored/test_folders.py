@@ -55,9 +55,12 @@ def test_a_stored_folder_gives_what_it_gave(name):
 
 @pytest.mark.parametrize("name", SPELT)
 def test_recovered_operators_leave_each_layer_its_scales(name):
-    model, want = stored(name), RESULTS["outputs"][name]
+    """The roundings inside those operators are gone, so a result may move by about as much as int8 had moved it."""
+    model, stored_result = stored(name), np.array(RESULTS["outputs"][name])
     assert_scales(scales(model), name)
-    np.testing.assert_allclose(results(model), want, atol=0.1 * np.abs(want).max())
+    with pytest.warns(zoo.Notice, match="runs as f32"):
+        exact = results(zoo.load(MODELS[name], "reference", weights=HERE / name))
+    assert np.abs(results(model) - exact).mean() < 1.5 * np.abs(stored_result - exact).mean()
 
 
 def rename_and_reshape(node):

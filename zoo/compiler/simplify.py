@@ -8,6 +8,7 @@ import numpy as np
 from zoo.backend.interface import Backend
 from zoo.compiler.adjusting import by_output
 from zoo.compiler.origins import rewrite_keeping_keys
+from zoo.compiler.patterns import possible_patterns, recover
 from zoo.graph import DType, Graph, Tensor, lazy_constant, ops
 
 Rule = Callable[[Tensor], Tensor | None]
@@ -15,21 +16,27 @@ Rule = Callable[[Tensor], Tensor | None]
 
 def simplify(graph: Graph, reference: Backend) -> Graph:
     """`reference` computes the nodes that depend on constants alone."""
-    given = set(graph.inputs)
+    patterns = possible_patterns(graph)
 
-    def rewrite(old: Tensor, inputs: tuple[Tensor, ...]) -> Tensor:
-        if inputs and not old.batched:
-            return fold_constant(
-                old, reference
-            )  # not over its folded inputs, whose reads would nest as deep as the graph
+    def fold_or_recover(old: Tensor, inputs: tuple[Tensor, ...]) -> Tensor | None:
+        if not inputs:
+            return None
+        if not old.batched:  # not over its folded inputs, whose reads would nest as deep as the graph
+            return fold_constant(old, reference)
+        node = old if inputs == old.inputs else replace(old, inputs=inputs)
+        return recover(node, patterns) or node
+
+    recovered = rewrite_keeping_keys(graph, fold_or_recover)
+
+    def apply_rules(old: Tensor, inputs: tuple[Tensor, ...]) -> Tensor:
         node = old if inputs == old.inputs else replace(old, inputs=inputs)
         # A rule absorbs the one input that flows into its node, so nothing else may need that input.
         flowing = [source for source in old.inputs if source.batched]
-        if len(flowing) == 1 and flowing[0] not in given and graph.only_reader(flowing[0]):
+        if len(flowing) == 1 and flowing[0] not in graph.inputs and recovered.only_reader(flowing[0]):
             return next(filter(None, (rule(node) for rule in RULES)), node)
         return node
 
-    return rewrite_keeping_keys(graph, rewrite)
+    return rewrite_keeping_keys(recovered, apply_rules)
 
 
 def fold_constant(node: Tensor, reference: Backend) -> Tensor:
@@ -42,8 +49,8 @@ def fold_constant(node: Tensor, reference: Backend) -> Tensor:
 
 
 def scale_after_filter(node: Tensor) -> Tensor | None:
-    """filter(x) * factor, as in batch norm."""
-    if not (match := _per_channel(node, "mul")) or not _is_float_filter(match[0]):
+    """filter(x) * factor, as in batch norm. Like a filter, a norm ends in a scale and a shift for each channel."""
+    if not (match := _per_channel(node, "mul")) or not _has_float_bias(match[0]):
         return None
     producer, factor = match
     x, weights, bias = producer.inputs
@@ -52,7 +59,7 @@ def scale_after_filter(node: Tensor) -> Tensor | None:
 
 def shift_after_filter(node: Tensor) -> Tensor | None:
     """filter(x) + shift."""
-    if not (match := _per_channel(node, "add")) or not _is_float_filter(match[0]):
+    if not (match := _per_channel(node, "add")) or not _has_float_bias(match[0]):
         return None
     producer, shift = match
     x, weights, bias = producer.inputs
@@ -108,15 +115,15 @@ RULES: tuple[Rule, ...] = (
 
 def _per_channel(node: Tensor, function: ops.BinaryFunction) -> tuple[Tensor, Tensor] | None:
     """(x, constant) if `node` combines x with one value, or with one for each channel."""
-    if node.op != ops.Binary(function):
+    if not isinstance(node.op, ops.Binary) or node.op.function != function:
         return None
     x, other = node.inputs if node.inputs[0].batched else node.inputs[::-1]
     fits = x.shape == node.shape and other.dtype == DType.F32 and all(size == 1 for size in other.shape[:-1])
     return (x, other) if fits and x.hints.target == node.hints.target and not node.hints.dummy else None
 
 
-def _is_float_filter(node: Tensor) -> bool:
-    return isinstance(node.op, ops.Filter | ops.MatMul) and node.dtype == DType.F32
+def _has_float_bias(node: Tensor) -> bool:
+    return isinstance(node.op, ops.Filter | ops.MatMul | ops.Normalize) and node.dtype == DType.F32
 
 
 def _requantizes(node: Tensor) -> bool:

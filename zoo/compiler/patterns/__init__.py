@@ -13,10 +13,24 @@ from zoo.compiler.patterns.moves import moves_that_cancel
 from zoo.compiler.patterns.norms import norm
 from zoo.graph import DType, Graph, Tensor, ops
 
-PATTERNS = (activation, norm, attention, moves_that_cancel)
+Pattern = Callable[[Tensor], Tensor | None]
+
+# Each with the functions or operators of which it needs one.
+PATTERNS: dict[Pattern, tuple[str, ...]] = {
+    activation: ("mul",),
+    norm: ("sqrt", "power"),
+    attention: ("batchmatmul",),
+    moves_that_cancel: ("reshape", "transpose", "batchmatmul"),
+}
 
 
-def recover(node: Tensor, patterns: Iterable[Callable[[Tensor], Tensor | None]] = PATTERNS) -> Tensor | None:
+def possible_patterns(graph: Graph) -> list[Pattern]:
+    """Most networks hold no norm and no attention, and a model of open size is simplified again for each size."""
+    present = {getattr(node.op, "function", None) or node.op.kind for node in graph.nodes if node.batched}
+    return [pattern for pattern, needs in PATTERNS.items() if present.intersection(needs)]
+
+
+def recover(node: Tensor, patterns: Iterable[Pattern]) -> Tensor | None:
     if node.dtype != DType.F32 or node.hints.dummy:  # in a narrower type, each step's rounding is part of the model
         return None
     return next(filter(None, (pattern(node) for pattern in patterns)), None)

@@ -18,6 +18,8 @@ _TANH_ARGUMENT = math.sqrt(2 / math.pi) * np.array([0, 1, 0, 0.044715])  # in GE
 
 
 def activation(node: Tensor) -> Tensor | None:
+    if getattr(node.op, "function", None) not in ("mul", "div", "linear"):
+        return None
     for gated, outer, shift in _lines(node):
         if shift or gated.op != ops.Binary("mul") or not all(x.batched for x in gated.inputs):
             continue

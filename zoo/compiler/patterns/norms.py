@@ -247,7 +247,10 @@ def _scaled(vector: Tensor | None, factor: float, channels: int, name: str) -> T
 
 
 def _is_root(node: Tensor) -> bool:
-    return node.op in (ops.Unary("sqrt"), ops.Unary("power", 0.5), ops.Unary("power", -0.5))
+    match node.op:
+        case ops.Unary("sqrt") | ops.Unary("power", 0.5 | -0.5):
+            return True
+    return False
 
 
 def _is_sum(node: Tensor) -> bool:

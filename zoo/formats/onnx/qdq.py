@@ -33,10 +33,9 @@ _LARGEST_BIAS = 2**30  # in steps, which leaves an int32 room for the sum
 
 
 def in_eight_bits(graph: Graph) -> Graph:
-    graph = recover_activations(graph)
     if not any(isinstance(node.op, ops.Quantize) for node in graph.nodes):
         return graph
-    return _Lowering(_split_before_activating(graph)).graph()
+    return _Lowering(_split_before_activating(recover_activations(graph))).graph()
 
 
 def _split_before_activating(graph: Graph) -> Graph:
