@@ -15,6 +15,7 @@ from zoo.host.files import write_whole
 from zoo.quantization.calibration import calibrate
 from zoo.quantization.ranges import Calibration, Range
 from zoo.quantization.record import to_record
+from zoo.quantization.trials import Compiler
 from zoo.resolving import find_model
 from zoo.vision import find_photos
 
@@ -55,8 +56,8 @@ def main(folder: Path, names: tuple[str, ...], target: str) -> None:
                 raise click.UsageError(f"{spec.name} names no file for its ranges. Give it one in the catalogue.")
             continue
         with zoo.load(spec.name, target) as model:
-            samples = ([model.preprocess(photo)[None]] for photo in photos)
-            found = calibrate(model.graph, samples, [target], plugins.backends(model.program.settings))
+            trials = Compiler([target], plugins.backends(model.program.settings))
+            found = calibrate(photos, model.graph, model.signature, model.recipe, trials)
         with write_whole(spec.ranges) as staged:
             staged.write_text(as_text(found, len(photos)))
         click.echo(f"{spec.name}: {len(found.ranges)} ranges from {len(photos)} photos")

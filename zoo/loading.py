@@ -24,6 +24,7 @@ from zoo.quantization.conversion import convert, number_type
 from zoo.quantization.folder import read_int8
 from zoo.quantization.narrowing import can_narrow
 from zoo.quantization.ranges import HOW_TO_CALIBRATE
+from zoo.quantization.trials import Compiler
 from zoo.resolving import Source, Weights, model_path, resolve, weights_path
 from zoo.signature import Layout
 from zoo.sizing import Sized, Sizes
@@ -72,10 +73,8 @@ def load(
     constants = constants_for(network.graph, lambda _: found)
     graph = _simplified(network, constants)
     if calibration is not None:  # from here on it is ranges, so that loading again needs no photos
-        signature = network.signature(layout)
-        calibration = calibration_from(
-            calibration, graph, signature, network.recipe, targets, plugins.backends(settings)
-        )
+        trials = Compiler(targets, plugins.backends(settings))
+        calibration = calibration_from(calibration, graph, network.signature(layout), network.recipe, trials)
     stored = network.ranges() if network.ranges and number_type(dtype) == DType.U8 else None
     backends = plugins.backends(replace(settings, any_size=network.resized is not None))
 

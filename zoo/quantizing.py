@@ -1,56 +1,36 @@
 """Calibrates a model once, stores it in 8 bits, and says how well it agrees with f32."""
 
 import os
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
-from typing import Any
-
-import numpy as np
+from typing import TYPE_CHECKING, Any
 
 from zoo.catalogue import plugins
+from zoo.catalogue.network import Network
 from zoo.errors import Error
-from zoo.graph import DType, Graph
+from zoo.graph import DType, Graph, Tensor, ops
 from zoo.host.files import file_hash, write_whole
+from zoo.host.progress import announced
 from zoo.loading import load
-from zoo.model import Model
-from zoo.quantization.calibration import calibration_from
-from zoo.quantization.conversion import number_type
-from zoo.quantization.folder import quantized_arrays
+from zoo.quantization.calibration import Progress, calibrate, int8_share
+from zoo.quantization.conversion import convert, number_type
+from zoo.quantization.folder import quantized_arrays, sealed
 from zoo.quantization.narrowing import can_narrow, has_weights
 from zoo.quantization.ranges import Calibration
 from zoo.quantization.record import to_record
 from zoo.quantization.samples import each_sample, graph_inputs
+from zoo.quantization.trials import Compiler
 from zoo.resolving import Source, Weights, model_path, resolve
 from zoo.signature import Layout
-from zoo.vision.recipe import Recipe
 from zoo.weights.binding import constants_for, substitute
 from zoo.weights.folder import write_folder
 
+if TYPE_CHECKING:
+    from zoo.quantization.agreement import Agreement
+
 HOLD_OUT = 5  # one sample in this many is kept for the check, if there are at least twice as many
-
-
-@dataclass(frozen=True)
-class Agreement:
-    """How close a stored int8 model is to its f32 original."""
-
-    folder: str
-    calibrated_on: int
-    checked_on: int
-    held_out: bool  # false if it was checked on its own calibration samples, which flatters it
-    mean_error: float  # of the outputs' values
-    mean_size: float  # of f32's values, to set that against
-    same_answer: float | None  # the share of best classes or, for a detector, of candidate boxes that both give
-
-    def __str__(self) -> str:
-        check = f"{self.checked_on} others" if self.held_out else "the same, since there are too few to hold any out"
-        lines = [
-            f"Stored {self.folder!r}: calibrated on {self.calibrated_on} samples, checked on {check}.",
-            f"Mean error against f32: {self.mean_error:.4g}, on values of mean size {self.mean_size:.4g}.",
-        ]
-        return "\n".join(
-            lines if self.same_answer is None else [*lines, f"Same answer as f32: {self.same_answer:.1%}."]
-        )
+_CUTS = ("features", "outputs")
 
 
 def quantize(
@@ -61,43 +41,53 @@ def quantize(
     check: Any = None,
     weights: Weights = None,
     layout: Layout = "nhwc",
-    progress: Callable[[Sequence[Any]], Iterable[Any]] = iter,
+    progress: Progress | None = None,
     **options: Any,
-) -> Agreement:
-    """Writes a new `folder`, for `zoo.load(model, weights=folder, dtype="int8")`.
+) -> "Agreement":
+    """Stores the model in int8, at a path that is new.
 
     calibration: typical inputs, as for `zoo.load`.
+    folder: a name that ends in .onnx gives one QDQ file, which holds its recipe and labels too. Any other gives a
+        folder, for `zoo.load(model, weights=folder, dtype="int8")`.
     check: others, on which to compare with f32. By default, one in five of `calibration` is held out.
     progress: wraps each pass over the samples, as tqdm does.
     options: any others of `zoo.load`.
     """
-    folder = Path(folder).expanduser()
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise Error(f"{str(folder)!r} exists already. Name a new folder, or remove that one.")
+    from zoo.quantization.agreement import Agreement, compare
+
+    path = Path(folder).expanduser()
+    as_file = path.suffix.lower() == ".onnx"
+    if path.exists() and (as_file or not path.is_dir() or any(path.iterdir())):
+        raise Error(f"{str(path)!r} exists already. Give a new name, or remove that one.")
     if number_type(options.pop("dtype", "int8")) != DType.U8:
         raise Error("Only int8 is stored. The 16-bit types need no calibration: give dtype= to zoo.load.")
     seen, unseen = _split(list(each_sample(calibration)), None if check is None else list(each_sample(check)))
     network, running = resolve(model, weights=weights, **options)
-    if not can_narrow(network.graph):
-        raise Error("This model has no f32 weights to quantize. Load it as it is.")
-    constants, signature = constants_for(network.graph, network.weights), network.signature(layout)
-    with load(substitute(network.graph, constants), layout=layout, **running) as original:
-        targets, backends = list(original.plan.backends), plugins.backends(original.program.settings)
-        found = calibration_from(progress(seen), original.graph, signature, network.recipe, targets, backends)
-        path, float_weights = model_path(model), _float_weights(original.graph, found)
-        record = to_record(
-            found,
-            labels=network.recipe and network.recipe.labels,
-            model_sha256=path and file_hash(path, *network.data_files),
-            float_weights=sorted(float_weights & constants.keys()),
-        )
-        with write_whole(folder) as staged:
-            arrays = quantized_arrays(network.graph, constants, float_weights)
-            write_folder(staged, arrays, int8=record, checkpoint_sha256=network.corrected_for)
-            with load(model, weights=staged, dtype="int8", layout=layout, **options) as quantized:
-                checks = graph_inputs(progress(unseen or seen), signature, network.recipe)
-                figures = _compare(original, quantized, checks)
-    return Agreement(str(folder), len(seen), len(unseen or seen), bool(unseen), *figures)
+    _check_network(network, as_file)
+    # A folder holds the weights of the whole model, since those are what it is judged by.
+    whole = network
+    if network.graph.parameters and not as_file and options.keys() & _CUTS:
+        whole, _ = resolve(model, weights=weights, **{key: options[key] for key in options.keys() - _CUTS})
+    constants, signature = constants_for(whole.graph, whole.weights), network.signature(layout)
+
+    with load(substitute(network.graph, constants), **running) as original, write_whole(path) as staged:
+        trials = Compiler(list(original.plan.backends), plugins.backends(original.program.settings))
+        found = calibrate(seen, original.graph, signature, network.recipe, trials, progress)
+        if not (share := int8_share(original.graph, found)):
+            raise Error("int8 would gain this model nothing: no layer can take 8 bits and keep its answers. Try bf16.")
+        if as_file:
+            _write_file(staged, network, convert(original.graph, "int8", found))
+            stored = partial(load, staged, **running)
+        else:
+            _write_folder(staged, whole, model_path(model), constants, original.graph, found)
+            stored = partial(load, model, weights=staged, dtype="int8", **options)
+        with stored() as quantized:
+            checks = (progress or partial(announced, text="Comparing with f32"))(unseen or seen)
+            inputs = graph_inputs(checks, signature, network.recipe)
+            figures = compare(
+                original.program, quantized, inputs, network.signature("nchw" if as_file else "nhwc"), network.recipe
+            )
+    return Agreement(str(path), len(seen), len(unseen or seen), bool(unseen), *figures, share, found.float_layers)
 
 
 def _split(samples: list[Any], check: list[Any] | None) -> tuple[list[Any], list[Any]]:
@@ -108,27 +98,34 @@ def _split(samples: list[Any], check: list[Any] | None) -> tuple[list[Any], list
     return [sample for index, sample in enumerate(samples) if index % HOLD_OUT], samples[::HOLD_OUT]
 
 
-def _float_weights(graph: Graph, calibration: Calibration) -> set[str]:
-    return {x.inputs[1].name for x in graph.nodes if has_weights(x) and x.name in calibration.float_layers}
+def _check_network(network: Network, as_file: bool) -> None:
+    if not can_narrow(network.graph):
+        raise Error("This model has no f32 weights to quantize. Load it as it is.")
+    if as_file and (node := next((x for x in network.graph.nodes if isinstance(x.op, ops.Host)), None)):
+        remedy = "Name a folder instead, or cut the model in front of that layer with outputs=."
+        raise Error(f"Layer {node.name!r} ({node.op.kind}) runs on the host, and cannot be exported. {remedy}")
 
 
-def _compare(
-    original: Model, quantized: Model, samples: Iterable[Sequence[np.ndarray]]
-) -> tuple[float, float, float | None]:
-    errors, sizes, shared, given = [], [], 0, 0
-    for inputs in samples:
-        want, got = original.program.run(inputs), quantized.program.run(inputs)
-        errors += [np.abs(x - y).mean() for x, y in zip(want, got, strict=True)]
-        sizes += [np.abs(x).mean() for x in want]
-        first, second = _answers(want[0], quantized.recipe), _answers(got[0], quantized.recipe)
-        shared, given = shared + 2 * len(first & second), given + len(first) + len(second)
-    return float(np.mean(errors)), float(np.mean(sizes)), shared / given if given else None
+def _write_file(path: Path, network: Network, graph: Graph) -> None:
+    from zoo.formats.onnx.exporter import export_network
+
+    path.write_bytes(export_network(network, graph).SerializeToString())
 
 
-def _answers(output: np.ndarray, recipe: Recipe | None) -> set[tuple[int, ...]]:
-    """Each item's best class, or each (item, row, class) that passes a detector's threshold."""
-    if recipe is None or recipe.output == "features":
-        return set()
-    if recipe.output == "boxes":
-        return set(map(tuple, np.argwhere(output[..., 4:5] * output[..., 5:] > recipe.threshold).tolist()))
-    return set(enumerate(output.reshape(len(output), -1).argmax(axis=1).tolist()))
+def _write_folder(
+    folder: Path,
+    network: Network,
+    source: Path | None,
+    constants: Mapping[str, Tensor],
+    graph: Graph,
+    found: Calibration,
+) -> None:
+    float_weights = {x.inputs[1].name for x in graph.nodes if has_weights(x) and x.name in found.float_layers}
+    record = to_record(
+        found,
+        labels=network.recipe and network.recipe.labels,
+        model_sha256=file_hash(source, *network.data_files) if source and source.is_file() else None,
+        float_weights=sorted(float_weights & constants.keys()),
+    )
+    arrays = quantized_arrays(network.graph, constants, float_weights)
+    write_folder(folder, arrays, int8=sealed(record), checkpoint_sha256=network.corrected_for)

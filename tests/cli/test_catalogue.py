@@ -99,4 +99,7 @@ def test_an_int8_folder_is_never_exported_as_floats(cli):
     cli("export tiny tiny.onnx")
     for model in ("tiny", "tiny.onnx"):
         zoo.quantize(model, "photos", f"{model}-int8", target="reference", recipe=tiny.RECIPE)
-        assert "is for int8" in cli.error(f"export {model} out.onnx --weights {model}-int8")
+        assert "is for int8" in cli.error(f"export {model} out.onnx --weights {model}-int8 --type f32")
+        cli(f"export {model} out.onnx --weights {model}-int8")
+        assert zoo.load("out.onnx", "reference").plan.multiplies() == {"u8": 1}
+    assert "zoo quantize" in cli.error("export tiny out.onnx --type int8")

@@ -13,6 +13,7 @@ from zoo.quantization.conversion import convert
 from zoo.quantization.equalizing import equalize, links
 from zoo.quantization.measuring import Tally, measure_ranges
 from zoo.quantization.ranges import Calibration
+from zoo.quantization.trials import Compiler
 
 
 def conv(x, name="conv", outputs=4):
@@ -24,7 +25,7 @@ def given(x, weights, bias, name, groups=1):
 
 
 def measured(graph):
-    return Calibration(measure_ranges(graph, [[X]], ["reference"], plugins.backends(Settings(1))))
+    return Calibration(measure_ranges(graph, [[X]], Compiler(["reference"], plugins.backends(Settings(1)))))
 
 
 def converted(build, dtype="int8"):

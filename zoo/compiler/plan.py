@@ -1,11 +1,12 @@
 """What runs where and how, as data that prints."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from zoo.backend.interface import Step
 from zoo.compiler.claiming import Claim
-from zoo.graph import Tensor
+from zoo.graph import DType, Tensor
 
 
 @dataclass(frozen=True)
@@ -16,6 +17,13 @@ class Plan:
 
     def backend_of(self, step: Step) -> str:
         return self.claims[step.nodes[0]].backend
+
+    def multiplies(self) -> dict[DType, float]:
+        """The share of the multiplies that each number type does."""
+        counts = Counter[DType]()
+        for node in self.claims:
+            counts[node.dtype] += node.multiplies
+        return {dtype: count / counts.total() for dtype, count in counts.most_common() if count}
 
     def departures(self) -> dict[str, list[str]]:
         """Each way in which the plan is not what was asked for, with the layers that it affects."""
@@ -44,7 +52,10 @@ class Plan:
                 rows.append((name, operator, str(node.type), claim.backend, f"{method}  {_refusals(claim)}"))
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         table = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-        return "\n".join([*(f"{name}: {hardware}" for name, hardware in self.backends.items()), *table])
+        lines = [*(f"{name}: {hardware}" for name, hardware in self.backends.items()), *table]
+        if (shares := self.multiplies()).keys() - {DType.F32}:
+            lines.append(f"Multiplies: {', '.join(f'{share:.1%} in {dtype}' for dtype, share in shares.items())}")
+        return "\n".join(lines)
 
 
 def _refusals(claim: Claim) -> str:

@@ -8,8 +8,9 @@ import mmap
 import os
 import shutil
 import time
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
 from types import ModuleType
@@ -24,6 +25,8 @@ from zoo.host.files import write_whole
 
 _LENGTH_BYTES, _CHECKSUM_BYTES = 8, 16
 _ABANDONED_SECONDS = 3600  # after which an unfinished entry's writer is taken to have died
+
+_is_read_only = ContextVar("cache is read-only", default=False)
 
 
 class Entry(NamedTuple):
@@ -62,7 +65,7 @@ def store(key: bytes, header: bytes, parts: Iterable[np.ndarray] = ()) -> Entry 
     pieces = [part.reshape(-1).view(np.uint8).data for part in parts]
     pieces += [memoryview(header), memoryview(len(header).to_bytes(_LENGTH_BYTES, "little"))]
     room = environment.cache_limit() - sum(map(len, pieces)) - _CHECKSUM_BYTES
-    if room < 0:
+    if room < 0 or _is_read_only.get():
         return None
     checksum = xxhash.xxh3_128(key)
     try:
@@ -75,6 +78,16 @@ def store(key: bytes, header: bytes, parts: Iterable[np.ndarray] = ()) -> Entry 
     except Error:
         pass  # on Windows, another process may have stored and mapped it first
     return find(key)
+
+
+@contextmanager
+def read_only() -> Iterator[None]:
+    """For work that will not be repeated, whose entries would only push out useful ones."""
+    token = _is_read_only.set(True)
+    try:
+        yield
+    finally:
+        _is_read_only.reset(token)
 
 
 @cache

@@ -11,9 +11,9 @@ from zoo.compiler.adjusting import by_output
 from zoo.compiler.origins import value_keys
 from zoo.errors import Error
 from zoo.graph import DType, Graph, Quantization, Tensor, TensorType, constant, digest_of, encode, lazy_constant, ops
-from zoo.quantization.equalizing import equalize
+from zoo.quantization.equalizing import equalize, links
 from zoo.quantization.narrowing import can_narrow, has_weights, narrow_nodes
-from zoo.quantization.ranges import HOW_TO_CALIBRATE, Calibration, look_up
+from zoo.quantization.ranges import HOW_TO_CALIBRATE, Calibration, Range, look_up
 from zoo.quantization.scales import activation_scales, symmetric_weights
 
 NUMBER_TYPES = {"f32": DType.F32, "bf16": DType.BF16, "f16": DType.F16, "int8": DType.U8, "qasymm8": DType.U8}
@@ -26,6 +26,7 @@ class Typing(NamedTuple):
     narrow: Collection[Tensor]
     scales: Mapping[Tensor, Quantization] = {}  # for 8 bits: of the narrow nodes, and of what they read
     weights: Mapping[Tensor, TensorType] = {}  # for 8 bits: the type of each narrow layer's weights
+    corrections: Mapping[Tensor, np.ndarray] = {}  # for 8 bits: what to add to a layer's bias
 
 
 def number_type(name: str) -> DType:
@@ -44,11 +45,17 @@ def convert(graph: Graph, dtype: str, calibration: Calibration | None = None) ->
         return graph
     if target != DType.U8:
         return retype(graph, Typing(target, narrow_nodes(graph, target)))
-    return retype(*prepare_int8(graph, calibration or Calibration({})))
+    calibration = calibration or Calibration({})
+    graph = equalized(graph, calibration.ranges)
+    return retype(graph, int8_typing(graph, calibration))
 
 
-def prepare_int8(graph: Graph, calibration: Calibration) -> tuple[Graph, Typing]:
-    """The f32 graph with its biases corrected and its channels equalized, and how to take that to int8."""
+def equalized(graph: Graph, ranges: Mapping[str, Range]) -> Graph:
+    return equalize(graph, {x: found.gains for x, found in look_up(graph, ranges).items()})
+
+
+def int8_typing(graph: Graph, calibration: Calibration) -> Typing:
+    """For a graph that is `equalized` already."""
     ranges = look_up(graph, calibration.ranges)
     layers = list(filter(has_weights, graph.nodes))
     if not any(layer in ranges for layer in layers):
@@ -59,21 +66,16 @@ def prepare_int8(graph: Graph, calibration: Calibration) -> tuple[Graph, Typing]
         return node.name not in float_layers and all(x in ranges for x in (node, *node.inputs) if x.batched)
 
     narrow = narrow_nodes(graph, DType.U8, may)
-    keys = value_keys(graph)
-    corrected = _with_corrections(graph, {x: calibration.corrections.get(keys.get(x, ""), ()) for x in narrow})
-    same = counterparts(graph, corrected)
-    adjusted = equalize(corrected, {same[x]: found.gains for x, found in ranges.items() if x in same})
+    layers = [layer for layer in layers if layer in narrow]
+    scales = activation_scales(graph, narrow, ranges)
 
-    same = counterparts(graph, adjusted)
-    narrow = frozenset(same[x] for x in narrow)
-    scales = activation_scales(adjusted, narrow, {same[x]: found for x, found in ranges.items() if x in same})
-    weights = symmetric_weights([x for x in adjusted.nodes if x in narrow and has_weights(x)], scales)
-    return adjusted, Typing(DType.U8, narrow, scales, weights)
-
-
-def counterparts(graph: Graph, other: Graph) -> dict[Tensor, Tensor]:
-    """The inputs and nodes of `other`, which differs from `graph` in its constants alone."""
-    return dict(zip((*graph.inputs, *graph.nodes), (*other.inputs, *other.nodes), strict=True))
+    keys, linked, corrections = value_keys(graph), links(graph), {}
+    for layer in layers:
+        shifts = calibration.corrections.get(keys.get(layer, ""), ())
+        has_lost_gains = ranges[layer].gains and layer not in linked
+        if len(shifts) == layer.shape[-1] and not has_lost_gains:
+            corrections[layer] = np.array(shifts, np.float32)
+    return Typing(DType.U8, narrow, scales, symmetric_weights(layers, scales), corrections)
 
 
 def retype(graph: Graph, typing: Typing) -> Graph:
@@ -100,22 +102,14 @@ def retype(graph: Graph, typing: Typing) -> Graph:
         inputs = [operand(x, node) for x in node.inputs]
         if node in narrow and has_weights(node):
             x, weights, bias = inputs
+            if node in typing.corrections:
+                bias = by_output(np.add, bias, constant(typing.corrections[node]))
             type = typing.weights.get(node) or TensorType(weights.shape, typing.dtype)
             if x.type.quantization and type.quantization:
                 bias = _encoded(bias, TensorType(bias.shape, DType.I32, x.type.quantization.times(type.quantization)))
             inputs = [x, _encoded(weights, type), bias]
         new[node] = replace(node, inputs=tuple(inputs), type=narrow_type(node) if node in narrow else node.type)
     return Graph(graph.inputs, [operand(x, None) for x in graph.outputs])
-
-
-def _with_corrections(graph: Graph, corrections: Mapping[Tensor, tuple[float, ...]]) -> Graph:
-    def correct(node: Tensor, inputs: tuple[Tensor, ...]) -> Tensor | None:
-        if not has_weights(node) or len(corrections.get(node, ())) != node.shape[-1]:
-            return None
-        x, weights, bias = inputs
-        return replace(node, inputs=(x, weights, by_output(np.add, bias, constant(corrections[node]))))
-
-    return graph.rewrite(correct)
 
 
 def _encoded(source: Tensor, type: TensorType) -> Tensor:

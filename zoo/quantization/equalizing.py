@@ -12,6 +12,7 @@ from dataclasses import replace
 import numpy as np
 
 from zoo.compiler.adjusting import by_output
+from zoo.compiler.origins import rewrite_keeping_keys
 from zoo.graph import DType, Graph, Tensor, constant, ops
 
 LARGEST_GAIN = 16
@@ -57,7 +58,7 @@ def equalize(graph: Graph, gains: Mapping[Tensor, Sequence[float]]) -> Graph:
             weights, bias = (by_output(np.multiply, part, constant(raised[node])) for part in (weights, bias))
         return replace(node, inputs=(x, weights, bias))
 
-    return graph.rewrite(rescale)
+    return rewrite_keeping_keys(graph, rescale)  # ranges are of the values with their gains
 
 
 def _passes_gain(node: Tensor) -> bool:

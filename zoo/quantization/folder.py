@@ -5,6 +5,8 @@ NAME.npy in int8, times NAME.scales.npy for each output. Folding scales whole ou
 the kernels. The filter of a layer that stays in float is plain float32.
 """
 
+import hashlib
+import json
 import math
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
@@ -22,6 +24,12 @@ from zoo.weights.stored import Stored
 _REMEDY = "Make the folder again with `zoo quantize`."
 
 
+def sealed(record: Mapping[str, Any]) -> dict[str, Any]:
+    """With a checksum, since a damaged key would only leave its layer in float, and a damaged number would not show."""
+    rest = {key: value for key, value in record.items() if key != "sha256"}
+    return {**rest, "sha256": hashlib.sha256(json.dumps(rest, sort_keys=True).encode()).hexdigest()}
+
+
 def read_int8(folder: Path) -> dict[str, Any] | None:
     """The folder's record, if `zoo.quantize` wrote it."""
     record = read_manifest(folder).get("int8") if (folder / MANIFEST).is_file() else None
@@ -29,7 +37,7 @@ def read_int8(folder: Path) -> dict[str, Any] | None:
     match record:
         case None:
             return None
-        case {"labels": list() | None as labels}:
+        case {"format": version, "labels": list() | None as labels} if version == 1 or record == sealed(record):
             float_weights = record.setdefault("float_weights", [])
             if isinstance(float_weights, list) and all(isinstance(x, str) for x in [*(labels or ()), *float_weights]):
                 return record

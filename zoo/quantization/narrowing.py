@@ -23,7 +23,7 @@ def narrow_nodes(graph: Graph, dtype: DType, may: Callable[[Tensor], bool] = lam
         suits = (
             _is_bounded(node) and node not in at_risk and not (dtype == DType.U8 and isinstance(node.op, _FLOATS_ONLY))
         )
-        follows = suits and narrow.issuperset(x for x in node.inputs if x.batched)
+        follows = suits and narrow.issuperset(x for x in node.inputs if x.batched and not _is_gate(x, node))
         if (has_weights(node) or (follows and (node in feeds_weights or _ends_block(node)))) and may(node):
             narrow.add(node)
     return frozenset(narrow)
@@ -59,6 +59,13 @@ def _may_overflow(graph: Graph) -> set[Tensor]:
 def _is_bounded(node: Tensor) -> bool:
     unbounded = isinstance(node.op, ops.Softmax | ops.Host) or getattr(node.op, "function", None) in _UNBOUNDED
     return not unbounded and node.dtype == DType.F32
+
+
+def _is_gate(x: Tensor, node: Tensor) -> bool:
+    """Whether `x` weighs a much larger map, as in squeeze and excitation. It is cheaper to convert than that map."""
+    is_bounded = isinstance(x.op, ops.Unary) and x.op.function in ("sigmoid", "clip")
+    is_small = x.type.size < node.type.size and any(y.batched and y.shape == node.shape for y in node.inputs)
+    return node.op == ops.Binary("mul") and is_bounded and is_small
 
 
 def _ends_block(node: Tensor) -> bool:

@@ -1,4 +1,4 @@
-"""Writes a float graph as ONNX, in the operators that runtimes know best how to fuse."""
+"""Writes an f32 or int8 graph as ONNX, in the operators that runtimes know best how to fuse."""
 
 import math
 from collections.abc import Callable
@@ -11,11 +11,14 @@ from onnx import helper
 
 from zoo import limits
 from zoo.catalogue import plugins
+from zoo.catalogue.network import Network
 from zoo.compiler.simplify import simplify
 from zoo.errors import Error
 from zoo.formats.onnx.axes import CHANNELS_FIRST, Order, arrange, plain, through_reshape
+from zoo.formats.onnx.qdq_export import parameter, rounded, with_fused_biases
 from zoo.formats.onnx.writer import Writer
-from zoo.graph import DType, Graph, Tensor, ops, resize_taps
+from zoo.graph import DType, Graph, Tensor, decode, ops, resize_taps
+from zoo.vision.metadata import to_metadata
 
 OPSET = 17
 IR_VERSION = 8  # the one that came with that opset, so that older runtimes open the file
@@ -54,7 +57,8 @@ def export(
     for node in graph.nodes:
         out.scope = node.name
         name, order = write(node.op, node, out)
-        out.written[node] = {order: name}
+        steps = node.type.quantization
+        out.written[node] = {order: rounded(out, name, steps) if steps else name}
     for x, (info, order) in zip(graph.outputs, outputs, strict=True):
         model.graph.output.append(info)
         name = out.get_batch(x, order)
@@ -65,14 +69,30 @@ def export(
     return model
 
 
+def export_network(
+    network: Network, graph: Graph, layout: str | None = None, batch: int | None = None
+) -> onnx.ModelProto:
+    """`graph`, which was prepared from `network`, with its recipe and labels. By default, maps are NCHW."""
+    # The graph of a model that has a layout of its own already takes arrays in it.
+    transposed = not network.layout and layout != "nhwc"
+    model = export(graph, layout="nchw" if transposed else "nhwc", batch=batch, fixed_batch=network.fixed_batch)
+    helper.set_model_props(model, {**network.metadata, **(to_metadata(network.recipe) if network.recipe else {})})
+    return model
+
+
 def _exportable(graph: Graph) -> Graph:
     if graph.parameters:
         raise Error(
             f"The parameter {next(iter(graph.parameters))!r} has no values. Export the graph of a loaded model."
         )
-    graph = simplify(graph, plugins.reference())
-    if other := next((x for x in (*graph.inputs, *graph.nodes) if x.dtype != DType.F32), None):
-        raise Error(f"Only f32 graphs can be exported, and layer {other.name!r} is {other.dtype}. Use a float model.")
+    graph = with_fused_biases(simplify(graph, plugins.reference()))
+    others = [x for x in graph.nodes if x.dtype != DType.F32 and not x.type.quantization]
+    others += [x for x in (*graph.inputs, *graph.outputs) if x.dtype != DType.F32]
+    if others:
+        found = f"layer {others[0].name!r} is {others[0].dtype}"
+        raise Error(
+            f"Only f32 graphs can be exported, or int8 ones that take and give f32, and {found}. Use one of those."
+        )
     weights = sum(x.type.nbytes for node in graph.nodes for x in node.inputs if not x.batched)
     limits.enforce("The ONNX file", weights, onnx.checker.MAXIMUM_PROTOBUF, "bytes of weights")
     return graph
@@ -85,23 +105,38 @@ def write(op: ops.Op, node: Tensor, out: Writer) -> Written:
 
 
 @write.register
+def _convert(op: ops.Quantize | ops.Dequantize, node: Tensor, out: Writer) -> Written:
+    """Every 8-bit result is rounded as it is written, and is real again for its readers."""
+    order = out.order_of(*node.inputs)
+    return out.get(node.inputs[0], order), order
+
+
+@write.register
 def _conv(op: ops.Conv, node: Tensor, out: Writer) -> Written:
     x, weights, bias = node.inputs
-    operands = out.get(x, CHANNELS_FIRST), weights.read(), bias.read()
+    operands = out.get(x, CHANNELS_FIRST), parameter(out, weights), parameter(out, bias)
     return out.emit("Conv", *operands, pads=_pads(op.padding), **_filter_attributes(op, weights)), CHANNELS_FIRST
 
 
 @write.register
 def _deconv(op: ops.Deconv, node: Tensor, out: Writer) -> Written:
     x, weights, bias = node.inputs
-    by_group = weights.read().reshape(op.groups, -1, *weights.shape[1:])
-    operands = out.get(x, CHANNELS_FIRST), by_group.swapaxes(1, 2).reshape(x.shape[3], -1, *weights.shape[2:])
+
+    def inputs_first(values: np.ndarray) -> np.ndarray:
+        by_group = values.reshape(op.groups, -1, *weights.shape[1:])
+        return by_group.swapaxes(1, 2).reshape(x.shape[3], -1, *weights.shape[2:])
+
+    if op.groups == 1:
+        filters = parameter(out, weights, inputs_first(weights.read()), axis=1)
+    else:  # no axis runs over the outputs, so their scales have no place
+        filters = out.constant(inputs_first(decode(weights.read(), weights.type)))
+    operands = out.get(x, CHANNELS_FIRST), filters
     (top, bottom), (left, right) = op.padding
     pads = top, left, max(bottom - op.extra[0], 0), max(right - op.extra[1], 0)
     beyond = max(op.extra[0] - bottom, 0), max(op.extra[1] - right, 0)  # rows and columns that no tap reaches
     attributes = {"pads": pads, **_filter_attributes(op, weights)}
     if not any(beyond):
-        return out.emit("ConvTranspose", *operands, bias.read(), **attributes), CHANNELS_FIRST
+        return out.emit("ConvTranspose", *operands, parameter(out, bias), **attributes), CHANNELS_FIRST
     padded = out.emit("Pad", out.emit("ConvTranspose", *operands, **attributes), (0, 0, 0, 0, 0, 0, *beyond))
     return out.emit("Add", padded, out.get(bias, CHANNELS_FIRST)), CHANNELS_FIRST
 
@@ -111,7 +146,7 @@ def _matmul(op: ops.MatMul, node: Tensor, out: Writer) -> Written:
     x, weights, bias = node.inputs
     order = plain(len(x.shape))
     if len(order) == 2:
-        return out.emit("Gemm", out.get(x, order), weights.read(), bias.read(), transB=1), order
+        return out.emit("Gemm", out.get(x, order), parameter(out, weights), parameter(out, bias), transB=1), order
     return out.emit("Add", out.emit("MatMul", out.get(x, order), weights.read().T), bias.read()), order
 
 

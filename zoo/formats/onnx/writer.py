@@ -8,7 +8,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from zoo.formats.onnx.axes import Order, arrange, between, same_memory
-from zoo.graph import Tensor
+from zoo.graph import Tensor, decode
 
 Operand = str | float | Sequence[int] | np.ndarray  # a value's name, or a constant: floats are f32, integers int64
 
@@ -48,7 +48,7 @@ class Writer:
     def get(self, x: Tensor, order: Order) -> str:
         """`x` in `order`. A constant gains axes in front as broadcasting would give them."""
         if not x.batched:
-            return self.constant(np.array(x.read(), ndmin=len(order)).transpose(order))
+            return self.constant(np.array(decode(x.read(), x.type), ndmin=len(order)).transpose(order))
         forms, held = self.written[x], self.order_of(x)
         if order not in forms and same_memory(x.shape, held, order):
             forms[order] = self.emit("Reshape", forms[held], (0, *arrange(x.shape, order)[1:]))
