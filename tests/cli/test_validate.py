@@ -129,3 +129,61 @@ def test_truth_of_the_wrong_kind(cli):
     assert "2 classes and the annotations have 1" in cli.error("validate boxes photos/coco.json")
     Path("other.json").write_text('{"images": []}')
     assert "lacks 'categories'" in cli.error("validate boxes other.json")
+
+
+def edited(change):
+    """A file on which "boxes" scores 1, after `change`."""
+    annotate({1: "dog", 2: "traffic light"}, [(1, [3.75, 3.75, 18.75, 18.75])])
+    contents = json.loads(Path("photos/coco.json").read_text())
+    change(contents["images"][0], contents["annotations"][0], contents["categories"])
+    Path("photos/coco.json").write_text(json.dumps(contents))
+    return "validate boxes photos/coco.json"
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda image, box, categories: (image.update(id="7"), box.update(category_id="1")),
+        lambda image, box, categories: (image.update(id="first"), box.update(image_id="first")),
+        lambda image, box, categories: (categories[0].update(id="10"), box.update(category_id=10.0)),
+        lambda image, box, categories: box.update(area=None, iscrowd=None),
+        lambda image, box, categories: box.update(area="351.6", iscrowd="0", bbox=list(map(str, box["bbox"]))),
+        lambda image, box, categories: (image.update(width="60", height=60), box.update(bbox=[7.5, 7.5, 37.5, 37.5])),
+        lambda image, box, categories: (categories[1].update(id=0, name="Traffic_Light"), image.update(width=None)),
+        lambda image, box, categories: categories.pop(),
+    ],
+)
+def test_coco_files_as_tools_write_them(cli, change):
+    assert cli.json(edited(change))["map"] == pytest.approx(1)
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        (lambda image, box, categories: image.update(width=60, height=40), "another shape"),
+        (lambda image, box, categories: box.update(image_id=8), "image_id of annotation 0"),
+        (lambda image, box, categories: box.update(category_id=0), "category_id of annotation 0"),
+        (lambda image, box, categories: box.update(bbox=["3,75", 1, 2, 3]), '"3,75"'),
+        (lambda image, box, categories: box.update(bbox="1234"), "bbox"),
+        (lambda image, box, categories: categories[1].update(id=1), "two categories"),
+        (lambda image, box, categories: categories[1].update(id=0, name="signal"), "'traffic light'"),
+    ],
+)
+def test_a_coco_file_that_would_be_misread_is_refused(cli, change, words):
+    assert words in cli.error(edited(change))
+
+
+def test_darknets_names_meet_cocos_in_any_order(cli):
+    Path("coco.names").write_text("tvmonitor\npottedplant\n")
+    annotate({1: "potted plant", 2: "tv"}, [(2, [3.75, 3.75, 18.75, 18.75])])
+    assert cli.json("validate boxes photos/coco.json --labels coco.names")["map"] == pytest.approx(1)
+
+
+def test_classes_in_the_wrong_order_are_not_scored_as_misses(cli):
+    contents = {
+        "images": [{"id": id, "file_name": "0000.jpg"} for id in range(20)],
+        "categories": [{"id": 1, "name": "a"}, {"id": 2, "name": "b"}],
+        "annotations": [{"image_id": id, "category_id": 2, "bbox": [3.75, 3.75, 18.75, 18.75]} for id in range(20)],
+    }
+    Path("photos/coco.json").write_text(json.dumps(contents))
+    assert "--labels" in cli.error("validate boxes photos/coco.json --threshold 0.7")

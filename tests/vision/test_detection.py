@@ -9,7 +9,7 @@ from PIL import Image
 
 import zoo
 from tests.tiny import answering
-from zoo.vision.suppression import suppress
+from zoo.vision.suppression import _Suppression, suppress
 
 BLACK = np.zeros((480, 640, 3), np.uint8)
 
@@ -56,6 +56,43 @@ def test_suppression_is_opencvs(seed, count, classes, iou):
     ids, scores = random.integers(0, classes, count), (random.permutation(count) + 1) / count
     expected = cv2.dnn.NMSBoxesBatched(np.hstack([corners, sizes]).tolist(), scores.tolist(), ids.tolist(), 0, iou)
     assert suppress(np.hstack([corners, corners + sizes]), ids, scores, iou).tolist() == list(expected)
+
+
+def darknets_suppression(boxes, scores, iou, beta):
+    kept = []
+    for index in np.argsort(-scores):
+        a, b = boxes[index], boxes[kept]
+        shared = np.maximum(np.minimum(a[2:], b[:, 2:]) - np.maximum(a[:2], b[:, :2]), 0).prod(axis=1)
+        union = (a[2:] - a[:2]).prod() + (b[:, 2:] - b[:, :2]).prod(axis=1) - shared
+        d = (((a[:2] + a[2:]) / 2 - (b[:, :2] + b[:, 2:]) / 2) ** 2).sum(axis=1)
+        c = ((np.maximum(a[2:], b[:, 2:]) - np.minimum(a[:2], b[:, :2])) ** 2).sum(axis=1)
+        if not (shared / union - (0 if beta is None else (d / c) ** beta) > iou).any():
+            kept.append(index)
+    return kept
+
+
+@pytest.mark.parametrize("beta", [None, 0.6, 1])
+@pytest.mark.parametrize("iou", [0, 0.45])
+def test_many_boxes_of_every_size_are_suppressed_as_darknet_does(iou, beta):
+    random = np.random.default_rng(0)
+    corners, scores = random.uniform(0, 300, (1500, 2)), random.random(1500)
+    boxes = np.hstack([corners, corners + np.exp(random.uniform(1, 5, (1500, 2)))])
+    assert suppress(boxes, np.zeros(1500, int), scores, iou, beta).tolist() == darknets_suppression(
+        boxes, scores, iou, beta
+    )
+
+
+def test_separate_boxes_are_not_compared_all_with_all(monkeypatch):
+    def overlap(self, first, second, real=_Suppression._overlap):
+        pairs.append(len(first) * len(second))
+        return real(self, first, second)
+
+    pairs, count = [], 50_000
+    monkeypatch.setattr(_Suppression, "_overlap", overlap)
+    corners = np.stack(np.divmod(np.arange(count), 250), axis=1).astype(np.float32) * 10
+    scores = np.random.default_rng(0).random(count)
+    assert len(suppress(np.hstack([corners, corners + 8]), np.zeros(count, int), scores, 0.45)) == count
+    assert sum(pairs) < 1000 * count
 
 
 def test_a_score_is_objectness_times_class():

@@ -32,3 +32,14 @@ def test_what_cannot_be_read_is_listed_and_what_would_block_is_not(tmp_path, mon
     monkeypatch.setattr(os, "scandir", scandir)
     found = [os.path.relpath(path, tmp_path) for path in find_photos(tmp_path)]
     assert found == ["gone.jpg", "loop.jpg", "locked", "open/a.jpg"]
+
+
+def test_folders_that_link_to_each_other_are_each_listed_once(tmp_path):
+    names = ["outside", *(f"photos/{letter}" for letter in "abcdef")]
+    for name in names:
+        (tmp_path / name).mkdir(parents=True)
+        (tmp_path / name / "1.jpg").touch()
+        for other in names:
+            (tmp_path / name / f"to {other[-2:].strip('/')}").symlink_to(tmp_path / other)
+    found = [os.path.relpath(path, tmp_path / "photos") for path in find_photos(tmp_path / "photos")]
+    assert found == ["a/1.jpg", "a/to de/1.jpg", *(f"{letter}/1.jpg" for letter in "bcdef")]

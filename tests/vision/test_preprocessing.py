@@ -11,7 +11,9 @@ from PIL import Image
 
 import zoo
 from tests.tiny import RECIPE, pixels
+from tests.vision import plain
 from zoo.vision import find_photos, read_photo
+from zoo.vision.pixels import padded_pixels
 from zoo.vision.preprocessing import Preprocessor
 
 sides = st.integers(1, 150)
@@ -62,8 +64,8 @@ def plain_resampler(pixels, columns, rows, scale, shift, out):
     st.integers(15, 180),
     st.builds(
         partial(replace, RECIPE),
-        fit=st.sampled_from(["crop", "stretch", "letterbox"]),
-        filter=st.sampled_from(["bicubic", "bilinear"]),
+        fit=st.sampled_from(["crop", "stretch", "letterbox", "border", "pad-centre"]),
+        filter=st.sampled_from(["bicubic", "bilinear", "linear8"]),
         channels=st.sampled_from(["rgb", "bgr"]),
     ),
     st.integers(20, 23),
@@ -75,7 +77,7 @@ def test_a_resampler_gives_pillows_bits(width, height, recipe, side):
     )
 
 
-@given(sides, sides, st.sampled_from(["bicubic", "bilinear"]))
+@given(sides, sides, st.sampled_from(["bicubic", "bilinear", "lanczos", "hamming", "box", "nearest"]))
 def test_a_stretch_is_pillows(width, height, filter):
     photo = pixels(0, width, height)
     expected = Image.fromarray(photo).resize((24, 40), Image.Resampling[filter.upper()])
@@ -87,6 +89,41 @@ def test_a_linear_stretch_is_opencvs(width, height):
     photo = pixels(0, width, height)
     expected = cv2.resize(photo.astype(np.float32), (24, 40))
     np.testing.assert_allclose(levels(photo, (40, 24, 3), fit="stretch", filter="linear"), expected, atol=0.01)
+
+
+@given(sides, sides)
+def test_opencvs_8_bit_resize(width, height):
+    photo = pixels(0, width, height)
+    expected = cv2.resize(photo, (24, 40))
+    found = levels(photo, (40, 24, 3), fit="stretch", filter="opencv")
+    np.testing.assert_allclose(found, expected, atol=1)
+    edge = math.ceil(20 / height) if height < 40 else 0  # rows outside the source, where OpenCV splits one tap in two
+    np.testing.assert_array_equal(found[edge : 40 - edge], expected[edge : 40 - edge])
+
+
+@given(sides, sides, st.booleans())
+def test_the_yolos_letterboxes(width, height, centred):
+    photo = pixels(0, width, height)
+    found = levels(photo, (64, 64, 3), fit="pad-centre" if centred else "pad-corner", filter="linear8")
+    np.testing.assert_allclose(found, plain.letterbox(photo, 64, centred)[0], atol=1)
+
+
+def test_timms_squash_and_border():
+    image = Image.fromarray(pixels(0, 90, 50))
+    squashed = np.asarray(image.resize((36, 36), Image.Resampling.BICUBIC))[2:34, 2:34]
+    np.testing.assert_array_equal(levels(image, (32, 32, 3), fit="squash"), squashed)
+    bordered = np.full((32, 32, 3), [124, 116, 104])
+    bordered[6:26] = np.asarray(image.resize((36, 20), Image.Resampling.BICUBIC))[:, 2:34]
+    found = Preprocessor(replace(RECIPE, fit="border"), (32, 32, 3))(image)
+    np.testing.assert_allclose(found, (bordered / 255 - RECIPE.mean) / RECIPE.std, atol=1e-5)
+
+
+@pytest.mark.parametrize("size", [(5, 3), (2100, 2100)], ids=["one block", "several"])
+def test_pillows_pixels_outlive_their_image(size):
+    photo = pixels(0, *size)
+    found = padded_pixels(Image.fromarray(photo))
+    Image.new("RGB", size, "red")
+    assert np.array_equal(found[..., :3], photo)
 
 
 def test_only_pillows_filters_antialias():

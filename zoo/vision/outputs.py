@@ -134,7 +134,9 @@ class _BoxReader(OutputReader):
             found = found.take(np.isin(found.ids, wanted))
         if self.layout.needs_nms or options.iou is not None:
             iou = recipe.iou if options.iou is None else options.iou
-            found = found.take(suppress(found.boxes, found.ids, found.scores, iou, recipe.nms_beta))
+            # Darknet measures d and c in fractions of the photo. Plain IoU is the same at any scale.
+            boxes = found.boxes if recipe.nms_beta is None else found.boxes / (placement.scaled * 2)
+            found = found.take(suppress(boxes, found.ids, found.scores, iou, recipe.nms_beta))
         else:
             found = found.take(np.argsort(-found.scores, kind="stable"))
         boxes = placement.to_photo(found.boxes)

@@ -1,0 +1,139 @@
+import gc
+import json
+import sys
+import tracemalloc
+from fractions import Fraction
+from pathlib import Path
+
+import av
+import cv2
+import numpy as np
+import pytest
+
+import zoo
+from zoo.vision import Video
+
+FRAMES = 30
+
+
+def frame(number, width=64, height=48):
+    """Noise, with a white block in the top left corner."""
+    pixels = np.random.default_rng(number).integers(0, 90, (height, width, 3), np.uint8)
+    pixels[:16, :16] = 255
+    return pixels
+
+
+def record(name, count=FRAMES, rotation=0, ticks=None, codec="h264", pixel_format="yuv420p", **size):
+    """At 10 frames a second, unless `ticks` gives each frame's hundredths."""
+    with av.open(name, "w", options={"movflags": "faststart"} if name.endswith(".mp4") else {}) as file:
+        stream = file.add_stream(codec, 10, options={"g": "5"})
+        (stream.height, stream.width), stream.pix_fmt = frame(0, **size).shape[:2], pixel_format
+        stream.codec_context.time_base = Fraction(1, 100 if ticks else 10)
+        if rotation:
+            stream.set_display_rotation(rotation)
+        for number in range(count):
+            picture = av.VideoFrame.from_ndarray(frame(number, **size), format="rgb24")
+            picture.pts = ticks[number] if ticks else number
+            file.mux(stream.encode(picture))
+        file.mux(stream.encode())
+    return name
+
+
+def rows(name="rows.jsonl"):
+    return list(map(json.loads, Path(name).read_text().splitlines()))
+
+
+def read_with_opencv(name):
+    capture, frames = cv2.VideoCapture(name), []
+    while capture.grab():
+        frames.append(capture.retrieve()[1][..., ::-1])
+    return frames
+
+
+@pytest.mark.parametrize("name", ["in.mp4", "in.mkv", "in.ts", "in.avi", "in.h264"])
+def test_each_frame_gets_a_row_with_its_time(cli, name):
+    cli(f"run boxes {record(name)} --output rows.jsonl --only dog")
+    assert [row["frame"] for row in rows()] == list(range(FRAMES))
+    assert [row["time"] for row in rows()] == pytest.approx(np.arange(FRAMES) / 10)
+    assert rows()[-1]["result"] == [{"id": 0, "label": "dog", "score": 0.9, "box": [8, 6, 48, 36]}]
+
+
+def test_without_a_file_rows_are_printed(cli):
+    record("in.mp4", 3)
+    assert [json.loads(line)["frame"] for line in cli("run tiny in.mp4 --json").stdout.splitlines()] == [0, 1, 2]
+    assert "Frame 2, 0.200 s" in cli("run tiny in.mp4").stdout
+
+
+@pytest.mark.parametrize("name", ["out.mp4", "out.mkv", "out.webm"])
+def test_a_drawn_video_keeps_its_times(cli, name):
+    record("in.mkv", 4, ticks=[0, 10, 50, 53], codec="ffv1", pixel_format="bgr0", width=161, height=121)
+    for _ in range(2):  # what we made may be made again
+        cli(f"run boxes in.mkv --save {name} --output rows.jsonl")
+    with Video(name) as video:
+        assert [x.time for x in video] == [row["time"] for row in rows()] == [0, 0.1, 0.5, 0.53]
+    drawn = read_with_opencv(name)
+    assert (len(drawn), drawn[0].shape) == (4, (122, 162, 3))
+    assert drawn[0][90, 60].tolist() == pytest.approx([255, 119, 102], abs=40), "the bottom of the first box"
+
+
+@pytest.mark.parametrize("rotation", [90, -90, 180])
+def test_a_phones_video_comes_out_upright(cli, rotation):
+    (expected,) = read_with_opencv(record("in.mp4", 1, rotation))
+    assert expected.shape == ((48, 64, 3) if rotation == 180 else (64, 48, 3))
+    with Video("in.mp4") as video:
+        assert np.abs(next(iter(video)).pixels - expected.astype(int)).mean() < 3
+    cli("run boxes in.mp4 --save out.mp4 --threshold 1")
+    assert np.abs(read_with_opencv("out.mp4")[0] - expected.astype(int)).mean() < 15
+
+
+@pytest.mark.parametrize("damage", ["cut", "overwritten"])
+@pytest.mark.parametrize("name", ["in.mp4", "in.mkv"])
+def test_a_damaged_video_keeps_what_was_done(cli, name, damage):
+    contents = Path(record(name)).read_bytes()
+    half = len(contents) * 6 // 10
+    Path(name).write_bytes(contents[:half] + (b"" if damage == "cut" else b"\xff" * 2000 + contents[half + 2000 :]))
+    message = cli.error(f"run boxes {name} --save out.mp4 --output rows.jsonl --threads 2")
+    assert 10 < len(rows()) == len(read_with_opencv("out.mp4")) < FRAMES
+    assert f"after frame {len(rows()) - 1}, at {rows()[-1]['time']:.2f} s" in message
+
+
+@pytest.mark.parametrize(
+    ("line", "status", "words"),
+    [
+        ("boxes missing.mp4", 1, "Check the path"),
+        ("boxes text.mp4 --output new.jsonl", 1, "no video"),
+        ("boxes in.mp4 --save in.mp4 --overwrite", 1, "would be lost"),
+        ("boxes in.mp4 --save other.mp4", 1, "--overwrite"),
+        ("boxes in.mp4 --output text.mp4", 1, "--overwrite"),
+        ("boxes in.mp4 --save new.png", 1, ".mp4"),
+        ("boxes in.mp4 --output new.jsonl --only cow", 1, "no class named 'cow'"),
+        ("boxes in.mp4 --save new.mp4 --only cow", 1, "no class named 'cow'"),
+        ("boxes in.mp4 other.mp4", 2, "one video"),
+        ("tiny in.mp4 --save new.mp4", 1, "no boxes"),
+    ],
+)
+def test_a_mistake_changes_no_file(cli, line, status, words):
+    record("in.mp4", 2), record("other.mp4", 2), Path("text.mp4").write_text("notes")
+    before = {path: path.is_dir() or path.read_bytes() for path in Path().iterdir()}
+    assert words in cli.error(f"run {line}", status)
+    assert {path: path.is_dir() or path.read_bytes() for path in Path().iterdir()} == before
+
+
+def test_the_extra_is_named(monkeypatch):
+    monkeypatch.setitem(sys.modules, "av", None)
+    with pytest.raises(zoo.Error, match=r"cnn-zoo\[video\]"):
+        Video("in.mp4")
+
+
+def test_memory_does_not_grow_with_the_video(cli):
+    def peak(count):
+        record("in.mp4", count)
+        gc.collect()
+        tracemalloc.start()
+        cli("run boxes in.mp4 --output rows.jsonl --threads 1")
+        most = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return most
+
+    peak(20)
+    assert peak(200) < peak(20) + 20 * frame(0).nbytes
