@@ -46,7 +46,7 @@ def files(cli):
         (f"run fixed.onnx {PHOTO} --recipe yolo8", "yolov8"),
         (f"run fixed.onnx {PHOTO} --recipe deeplab --size 16", "Leave out --size"),
         (f"run fixed.onnx {PHOTO} --recipe deeplab --size any", "Leave out --size any"),
-        (f"run fixed.onnx {PHOTO} --recipe deeplab --shape x=1,3,16,16", "--shape"),
+        (f"run fixed.onnx {PHOTO} --recipe deeplab --shape x=1,3,16,16", "The file fixes it"),
         (f"run tiny {PHOTO} --shape x=1,3,16,16", "Leave out --shape"),
         ("info open.onnx --size 16", "--shape"),
     ],
@@ -88,4 +88,4 @@ def test_help_starts_with_examples_and_ends_with_the_compute_library(cli):
         "--image",
     ]
     assert sorted(marks, key=text.index) == marks
-    assert all(option.opts[0] in text for option in run.params[2:] if not option.hidden)
+    assert all(option.opts[0] in text for option in run.params if option.opts[0].startswith("-") and not option.hidden)

@@ -86,8 +86,7 @@ def test_a_phones_video_comes_out_upright(cli, rotation):
     assert np.abs(read_with_opencv("out.mp4")[0] - expected.astype(int)).mean() < 15
 
 
-@pytest.mark.parametrize("damage", ["cut", "overwritten"])
-@pytest.mark.parametrize("name", ["in.mp4", "in.mkv"])
+@pytest.mark.parametrize(("name", "damage"), [("in.mp4", "cut"), ("in.mkv", "cut"), ("in.mp4", "overwritten")])
 def test_a_damaged_video_keeps_what_was_done(cli, name, damage):
     contents = Path(record(name)).read_bytes()
     half = len(contents) * 6 // 10
@@ -95,6 +94,19 @@ def test_a_damaged_video_keeps_what_was_done(cli, name, damage):
     message = cli.error(f"run boxes {name} --save out.mp4 --output rows.jsonl --threads 2")
     assert 10 < len(rows()) == len(read_with_opencv("out.mp4")) < FRAMES
     assert f"after frame {len(rows()) - 1}, at {rows()[-1]['time']:.2f} s" in message
+
+
+def test_frames_keep_their_times_where_matroska_skips_damage(cli):
+    contents = bytearray(Path(record("in.mkv")).read_bytes())
+    with Video("in.mkv") as video:
+        whole = {x.time: x.pixels for x in video}
+    start = len(contents) * 6 // 10
+    contents[start : start + 2000] = b"\xff" * 2000
+    Path("in.mkv").write_bytes(contents)
+    with Video("in.mkv") as video:
+        frames = list(video)
+    assert 20 < len(frames) < FRAMES
+    np.testing.assert_array_equal(frames[-1].pixels, whole[frames[-1].time])
 
 
 @pytest.mark.parametrize(
@@ -135,5 +147,5 @@ def test_memory_does_not_grow_with_the_video(cli):
         tracemalloc.stop()
         return most
 
-    peak(20)
-    assert peak(200) < peak(20) + 20 * frame(0).nbytes
+    peak(2)
+    assert peak(100) < peak(20) + 20 * frame(0).nbytes

@@ -263,7 +263,11 @@ def test_our_own_metadata_gives_the_recipe_back(tmp_path):
 def test_a_model_that_takes_bytes_gets_the_pixels():
     x, photo = g.input((64, 64, 3), dtype=g.DType.U8), pixels(0, 64, 64)
     green = g.host(
-        "green", lambda image: image[..., 1].astype(np.int64), x, type=g.TensorType((1, 64, 64), g.DType.I64)
+        "green",
+        lambda image: image[..., 1].astype(np.int64),
+        x,
+        type=g.TensorType((1, 64, 64), g.DType.I64),
+        name="ids",
     )
     np.testing.assert_array_equal(zoo.load(g.Graph(x, green), recipe="deeplab").predict(photo).ids, photo[..., 1])
     with pytest.raises(zoo.Error, match="uint8 pixels"):

@@ -21,13 +21,14 @@ DETECTORS = {
     "yolov8n_full_integer_quant.tflite": (None, "yolov8"),
     "ssd_mobilenet_v1_quant.tflite": ("ssd", "ssd"),
 }
-QUICK = ("yolox_nano.onnx", "yolov8n-seg_dynamic_int8.onnx")
+QUICK = ("yolox_nano.onnx", "yolov8n-seg_dynamic_int8.onnx", "deeplabv3_tf2onnx.onnx")
 
 
-def load(data, name, recipe):
+def load(data, name, recipe, many=False):
     if name.endswith(".tflite") and ".tflite" not in plugins.registry().importers.offers:
         pytest.skip("needs the zoo-tflite plugin")
-    return zoo.load(data / "models" / name, recipe=recipe), *plain.runner(data / "models" / name)
+    target = "reference" if name in QUICK and not many else "neon"  # for one photo, compiling takes longer
+    return zoo.load(data / "models" / name, target, recipe=recipe), *plain.runner(data / "models" / name)
 
 
 def read(path):
@@ -61,7 +62,7 @@ def test_deeplab_agrees_on_its_pixels(data, name):
 @pytest.mark.parametrize("name", [name for name in DETECTORS if "seg" not in name])
 def test_map_is_a_plain_decoders(data, name):
     recipe, family = DETECTORS[name]
-    model, run, shape = load(data, name, recipe)
+    model, run, shape = load(data, name, recipe, many=True)
     path, found = data / "coco/instances.json", []
     contents = json.loads(path.read_text())
     categories = range(1, 91) if family == "ssd" else sorted(category["id"] for category in contents["categories"])
@@ -84,5 +85,5 @@ def test_map_is_a_plain_decoders(data, name):
 
 
 def test_an_empty_scene_has_nothing(data):
-    found = zoo.load(data / "models" / QUICK[1]).predict(np.full((90, 700, 3), 200, np.uint8))
+    found = zoo.load(data / "models" / QUICK[1], "reference").predict(np.full((90, 700, 3), 200, np.uint8))
     assert (found.to_json(), found.masks.shape) == ([], (0, 90, 700))

@@ -63,21 +63,30 @@ class Overlay:
 
 def best_classes(logits: np.ndarray, samples: Samples) -> np.ndarray:
     """The best class of (classes, height, width) at each sample. Interpolating first gives smooth outlines."""
-    winners = logits.argmax(axis=0)
     ids = np.empty((len(samples.rows), len(samples.columns)), np.int16)
     strip_rows = max(1, _STRIP_PIXELS // len(samples.columns))
     for top in range(0, len(ids), strip_rows):
         window, inside = Samples(samples.rows[top : top + strip_rows], samples.columns).window()
-        first, *others = np.unique(winners[window]).tolist()  # the few that win in some cell nearby
-        strip = ids[top : top + strip_rows]
+        nearby, strip = np.ascontiguousarray(logits[:, *window]), ids[top : top + strip_rows]
+        first, *others = _contenders(nearby)
         strip[:] = first
         if others:
-            best = inside.bilinear(logits[first][window])
+            best = inside.bilinear(nearby[first])
             for id in others:
-                values = inside.bilinear(logits[id][window])
+                values = inside.bilinear(nearby[id])
                 strip[values > best] = id
                 np.maximum(best, values, out=best)
     return ids
+
+
+def _contenders(logits: np.ndarray) -> list[int]:
+    """The few classes that could win somewhere. Between four cells, a class lies between its lowest and its highest."""
+    lowest = highest = logits
+    if logits.shape[1] > 1:
+        lowest, highest = np.minimum(lowest[:, 1:], lowest[:, :-1]), np.maximum(highest[:, 1:], highest[:, :-1])
+    if logits.shape[2] > 1:
+        lowest, highest = np.minimum(lowest[..., 1:], lowest[..., :-1]), np.maximum(highest[..., 1:], highest[..., :-1])
+    return np.flatnonzero((highest >= lowest.max(axis=0)).any(axis=(1, 2))).tolist()
 
 
 def _interpolated(values: np.ndarray, positions: np.ndarray, axis: int) -> np.ndarray:
