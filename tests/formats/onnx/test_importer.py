@@ -1,6 +1,10 @@
 """Small files in ONNX's own text format, spelt as exporters spell them."""
 
+import copy
 import math
+import subprocess
+import sys
+import tracemalloc
 
 import numpy as np
 import onnx
@@ -12,32 +16,9 @@ from onnx import numpy_helper
 
 import zoo
 from tests.formats.onnx import oracle
+from tests.formats.onnx.building import MAP, build
+from zoo.formats.onnx import importer
 from zoo.onnx import export
-
-MAP = 1, 4, 6, 8
-
-
-def build(body, opset=17, shape=MAP, **constants):
-    """A model from x to y. A constant that is a tuple is the shape of random weights."""
-    header = f'<ir_version: 8, opset_import: ["": {opset}, "vendor": 1]>'
-    model = onnx.parser.parse_model(f"{header} g (float[{', '.join(map(str, shape))}] x) => (float[] y) {{ {body} }}")
-    for seed, (name, value) in enumerate(constants.items()):
-        array = oracle.noise(*value, seed=seed) if isinstance(value, tuple) else np.array(value)
-        model.graph.initializer.append(
-            numpy_helper.from_array(array.astype("f" if array.dtype.kind == "f" else "q"), name)
-        )
-    return model
-
-
-@pytest.fixture(scope="module")
-def load(tmp_path_factory):
-    path = tmp_path_factory.mktemp("onnx") / "model.onnx"
-
-    def load(source, **options):
-        onnx.save(source, path)
-        return zoo.load(path, "reference", **options)
-
-    return load
 
 
 @pytest.fixture(scope="module")
@@ -303,3 +284,133 @@ def test_an_input_of_another_type_is_refused(load, code, name):
     source.graph.input[0].type.tensor_type.elem_type = code
     with pytest.raises(zoo.Error, match=f"Input 'x' is {name}"):
         load(source)
+
+
+@pytest.mark.parametrize(
+    ("kind", "body"),
+    [
+        ("normalize", "y = LayerNormalization(x, row, row)"),
+        ("normalize", "y = LayerNormalization<axis=2>(x, plane)"),
+        ("normalize", "y = InstanceNormalization(x, c, c)"),
+        ("normalize", "y = GroupNormalization<num_groups=2>(x, c, c)"),
+        ("batchmatmul", "t = Transpose<perm=[0, 1, 3, 2]>(x) y = MatMul(x, t)"),
+        ("batchmatmul", "m = ReduceMean(x, one) t = Transpose<perm=[0, 1, 3, 2]>(m) y = MatMul(x, t)"),
+        ("matmul", "y = MatMul(square, x)"),
+        ("attention", "r = Relu(x) y = Attention<is_causal=1>(x, r, x)"),
+    ],
+)
+def test_norms_products_and_attention_are_one_node(check, kind, body):
+    nodes = check(body, 23, row=(8,), plane=(6, 8), c=(4,), square=(5, 6), one=[1])
+    assert nodes.count(kind) == 1
+    assert not {"sum", "sqrt", "softmax"}.intersection(nodes)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        'y = com.microsoft.FusedConv<activation="Relu", pads=[1, 1, 1, 1]>(x, w, c, x)',
+        'y = com.microsoft.FusedConv<activation="Clip", activation_params=[-1.0, 2.0], strides=[2, 1]>(x, w)',
+        'y = com.microsoft.FusedConv<activation="HardSigmoid", activation_params=[0.3, 0.4]>(x, w, c)',
+        'f = Flatten<axis=3>(x) y = com.microsoft.FusedGemm<activation="LeakyRelu", activation_alpha=0.2>(f, m, row)',
+        "y = com.microsoft.FusedMatMul<alpha=0.5, transB=1>(x, x)",
+        "y = com.microsoft.FusedMatMul<transBatchA=1, transBatchB=1, transA=1>(x, x)",
+        "g = com.microsoft.BiasGelu(x, row) f = com.microsoft.FastGelu(g, row) y = com.microsoft.QuickGelu(f)",
+        "t = Reshape(x, tokens) r = Relu(t) n, , , s = com.microsoft.SkipLayerNormalization(t, r, row, row, row) "
+        "y = Add(n, s)",
+        "t = Reshape(x, tokens) y = com.microsoft.Attention<num_heads=2>(t, qkv, qkv_bias)",
+        "t = Reshape(x, tokens) r = Relu(t) y = com.microsoft.MultiHeadAttention<num_heads=2>(t, r, t)",
+    ],
+)
+def test_onnx_runtimes_own_nodes(check, body):
+    check(body, w=(4, 4, 3, 3), c=(4,), m=(8, 8), row=(8,), tokens=[1, 24, 8], qkv=(8, 24), qkv_bias=(24,))
+
+
+def test_tensorflows_old_resize_coordinates(check):
+    check('y = Resize<coordinate_transformation_mode="tf_half_pixel_for_nn", nearest_mode="floor">(x, no, up)', 11,
+          no=np.zeros(0, "f"), up=[1, 1, 1.5, 2.5])  # fmt: skip
+
+
+def test_a_float16_file_runs_in_float32(load):
+    w = oracle.noise(4, 4, 3, 3).astype(np.float16)
+    source = build("c = Conv(x, w) y = Mul(c, c)", takes="float16", gives="float16[] y", w=w)
+    x = oracle.noise(*MAP).astype(np.float16)
+    oracle.assert_agree(load(source)(x), oracle.run(source, x)[0].astype(np.float32), share=1e-3)
+
+
+def test_outputs_cuts_at_the_files_tensors_in_its_layout(load):
+    body = "c = Conv(x, w) r = Relu(c) p = MaxPool<kernel_shape=[2, 2]>(r) "
+    model, x = load(build(body + "y = vendor.Magic(p)", w=(5, 4, 3, 3)), outputs=["p", "c"]), oracle.noise(*MAP)
+    oracle.assert_agree(model(x), oracle.run(build(body, gives="float[] p, float[] c", w=(5, 4, 3, 3)), x))
+    with pytest.raises(zoo.Error, match=r"no tensor named 'pool'.*'pooled'"):
+        load(build("pooled = Relu(x) y = Neg(pooled)"), outputs=["pool"])
+
+
+def test_a_files_own_functions_are_written_out(load):
+    source, x = build("c = Conv(x, w) y = vendor.Twice(c)", w=(2, 4, 3, 3)), oracle.noise(*MAP)
+    header = '<domain: "vendor", opset_import: ["": 17]>'
+    source.functions.append(onnx.parser.parse_function(header + " Twice (a) => (b) { b = Add(a, a) }"))
+    oracle.assert_agree(load(source)(x), oracle.run(source, x))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16, np.int8, np.int32, np.int64, np.float64])
+@pytest.mark.parametrize("size", [8, 9000])
+def test_weights_in_typed_fields_and_as_raw_bytes(load, dtype, size):
+    values = (oracle.noise(size) * 30).astype(dtype)
+    typed = onnx.helper.make_tensor("w", onnx.helper.np_dtype_to_tensor_dtype(values.dtype), [size], values)
+    for tensor in typed, numpy_helper.from_array(values, "w"):
+        source = build("f = Cast<to=1>(w) y = Add(x, f)", shape=(1, size))
+        source.graph.initializer.append(tensor)
+        np.testing.assert_array_equal(load(source)(np.zeros((1, size), "f"))[0], values.astype("f"))
+
+
+def test_damage_anywhere_is_an_error_or_another_model(tmp_path):
+    body = "c = Conv<pads=[1, 1, 1, 1]>(x, w) s = Shape(c) r = Reshape(c, s) v, i = TopK(r, k) y = Sin(v)"
+    whole, path = build(body, w=(1, 4, 1, 1), k=[2]).SerializeToString(), tmp_path / "model.onnx"
+    errors = 0
+    for place in range(len(whole)):
+        path.write_bytes(whole[:place] + bytes([whole[place] ^ (1 << place % 8)]) + whole[place + 1 :])
+        try:
+            zoo.load(path, "reference")
+        except zoo.Error:
+            errors += 1
+    assert errors > len(whole) / 2
+
+
+@pytest.mark.parametrize("external", [False, True])
+def test_weights_are_not_held_beside_the_backends_copy(tmp_path, external):
+    source = build("y = MatMul(x, w)", shape=(1, 1000), w=(1000, 1000))
+    onnx.save(source, tmp_path / "model.onnx", save_as_external_data=external)
+    tracemalloc.start()
+    try:
+        network = importer.read(tmp_path / "model.onnx")
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < 1_000_000
+    np.testing.assert_array_equal(network.graph.nodes[0].inputs[1].read(), oracle.noise(1000, 1000).T)
+
+
+@pytest.mark.parametrize("external", [False, True])
+@pytest.mark.parametrize("side", [6, "side"])
+def test_a_model_keeps_its_weights_when_its_files_are_rewritten(tmp_path, external, side):
+    def save(seed):
+        source = build("y = Conv(x, w)", shape=(1, 4, side, side), w=oracle.noise(256, 4, 3, 3, seed=seed))
+        (tmp_path / "w.bin").unlink(missing_ok=True)
+        onnx.save(copy.deepcopy(source), tmp_path / "model.onnx", save_as_external_data=external, location="w.bin")
+        return source
+
+    first, model = save(1), zoo.load(tmp_path / "model.onnx", "reference")
+    save(2)
+    x = oracle.noise(1, 4, 6, 6)
+    oracle.assert_agree(model(x), oracle.run(first, x))
+    if side == 6:
+        with pytest.raises(zoo.Error, match="has changed"):
+            export(model.graph)
+
+
+def test_an_ordinary_file_runs_without_the_onnx_package(tmp_path):
+    body = "c = Conv(x, w) s = Shape(c) n = Gather(s, first) rows = Concat<axis=0>(n, rest) y = Reshape(c, rows)"
+    onnx.save(build(body, shape=("n", 4, 6, 8), w=(2, 4, 3, 3), first=[0], rest=[-1]), tmp_path / "model.onnx")
+    program = "import sys, zoo.onnx; zoo.onnx.InferenceSession(sys.argv[1], target='reference'); print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", program, tmp_path / "model.onnx"], text=True).split()
+    assert not {"onnx", "google.protobuf"}.intersection(modules)

@@ -14,6 +14,7 @@ from zoo import limits
 from zoo.catalogue.refusals import Refusals
 from zoo.errors import Error
 from zoo.formats.onnx.constants import Constant, held, widened
+from zoo.formats.onnx.storage import Storage
 from zoo.formats.onnx.wire import LONGEST_HELD, Field, Message, Span, contents, length
 from zoo.graph import Shape
 from zoo.host.pinning import PinnedFile
@@ -127,7 +128,7 @@ class File:
     title: str  # for messages
     body: Body
     about: About
-    pinned: tuple[PinnedFile, ...]  # itself, unless it was given as bytes, and then its external data
+    storages: tuple[Storage, ...]  # itself, unless it was given as bytes, and then its external data
 
 
 def open_file(source: str | os.PathLike[str] | bytes) -> File:
@@ -143,8 +144,8 @@ class _Reader:
     def __init__(self, source: str | os.PathLike[str] | bytes) -> None:
         self.opset = OLDEST_OPSET
         self.node_count = 0
-        self.data_files: dict[str, PinnedFile] = {}
-        self.pinned: PinnedFile | None = None
+        self.data_files: dict[str, Storage] = {}
+        self.storage: Storage | None = None
         if isinstance(source, bytes):
             self.title = "The model"
             self.whole = Span(lambda offset, size: source[offset : offset + size], 0, len(source))
@@ -152,8 +153,8 @@ class _Reader:
         self.title = os.fspath(source)
         if Path(source).is_file():
             limits.enforce(self.title, Path(source).stat().st_size, LARGEST_FILE, "bytes")
-        self.pinned = PinnedFile(source)
-        self.whole = Span(self.pinned.read, 0, self.pinned.size)
+        self.storage = Storage(PinnedFile(source))
+        self.whole = Span(self.storage.read, 0, self.storage.pinned.size)
 
     def file(self) -> File:
         model = Message(self.whole)
@@ -166,9 +167,9 @@ class _Reader:
             oldest = f"the oldest supported is {OLDEST_OPSET}"
             raise Error(f"{self.title} has opset {self.opset}, and {oldest}. Export it again.")
         body = self._body(graph, self._inlined() if _Model.FUNCTIONS in model else graph)
-        files = (self.pinned, *map(self.data_files.__getitem__, sorted(self.data_files))) if self.pinned else ()
+        files = (self.storage, *map(self.data_files.__getitem__, sorted(self.data_files))) if self.storage else ()
         for file in files:
-            file.require_untouched()
+            file.pinned.require_untouched()
         about = About(
             producer_name=model.text(_Model.PRODUCER),
             graph_name=graph.text(_Graph.NAME),
@@ -251,12 +252,12 @@ class _Reader:
         if dtype is not None and len(data) == 1:
             if length(data[0]) != math.prod(shape) * dtype.itemsize:
                 raise self._damaged(name, f"{length(data[0]):,} bytes for {dtype} of the shape {shape}")
-            if self.pinned and isinstance(data[0], Span):
-                return _in_file(self.pinned, data[0].offset, dtype, shape, name)
+            if self.storage and isinstance(data[0], Span):
+                return _in_file(self.storage, data[0].offset, dtype, shape, name)
             return held(np.frombuffer(contents(data[0]), dtype).reshape(shape), name)
-        if dtype is not None and self.pinned and isinstance(tensor.encoded, Span):
+        if dtype is not None and self.storage and isinstance(tensor.encoded, Span):
             decode = partial(self._decode, tensor.encoded, name)
-            return Constant(shape, widened(dtype), decode, (self.pinned.digest, tensor.encoded.offset), name)
+            return Constant(shape, widened(dtype), decode, (self.storage.pinned.digest, tensor.encoded.offset), name)
         if (
             dtype is not None
             and (dtype.kind in "biu" or dtype == np.float32)
@@ -284,37 +285,37 @@ class _Reader:
         try:
             if dtype is None:
                 raise Error(f"{name!r} is of a type that NumPy lacks.")
-            pinned = self._data_file(entries.get("location", ""))
+            storage = self._data_file(entries.get("location", ""))
             offset, size = int(entries.get("offset", 0)), math.prod(shape) * dtype.itemsize
-            if int(entries.get("length", size)) != size or not 0 <= offset <= pinned.size - size:
-                raise Error(f"{pinned.path.name!r} does not hold all of {name!r}.")
+            if int(entries.get("length", size)) != size or not 0 <= offset <= storage.pinned.size - size:
+                raise Error(f"{storage.pinned.path.name!r} does not hold all of {name!r}.")
         except Error as error:
             remedy = "Put a whole copy of it beside the model."
             raise Error(f"Cannot read the external data of {self.title}: {str(error).strip()} {remedy}") from None
-        found = _in_file(pinned, offset, dtype, shape, name)
+        found = _in_file(storage, offset, dtype, shape, name)
         return found if size > LONGEST_HELD else held(found.read(), name)
 
-    def _data_file(self, location: str) -> PinnedFile:
+    def _data_file(self, location: str) -> Storage:
         """A model from elsewhere must not make us read any other of the user's files."""
-        if not self.pinned:
+        if not self.storage:
             raise Error("it was given as bytes, and not by its path.")
         if location not in self.data_files:
-            folder = os.path.realpath(self.pinned.path.parent)
+            folder = os.path.realpath(self.storage.pinned.path.parent)
             path = os.path.normpath(Path(folder, location))
             if Path(location).is_absolute() or not Path(path).is_relative_to(folder) or os.path.realpath(path) != path:
                 raise Error(f"{location!r} is a link, or lies outside the model's folder.")
-            self.data_files[location] = PinnedFile(path, remedy="")
+            self.data_files[location] = Storage(PinnedFile(path, remedy=""))
         return self.data_files[location]
 
     def _damaged(self, name: str, cause: str) -> Error:
         return Error(f"{self.title}: the weights {name!r} are damaged ({cause}). Export the model again.")
 
 
-def _in_file(pinned: PinnedFile, offset: int, dtype: np.dtype, shape: Shape, name: str) -> Constant:
+def _in_file(storage: Storage, offset: int, dtype: np.dtype, shape: Shape, name: str) -> Constant:
     def read() -> np.ndarray:
-        return pinned.array(offset, dtype, shape).astype(widened(dtype), copy=False)
+        return storage.array(offset, dtype, shape).astype(widened(dtype), copy=False)
 
-    return Constant(shape, widened(dtype), read, (pinned.digest, offset, dtype.str, shape), name)
+    return Constant(shape, widened(dtype), read, (storage.pinned.digest, offset, dtype.str, shape), name)
 
 
 def _value_of(attributes: Mapping[str, Any]) -> Constant | None:

@@ -55,7 +55,8 @@ class _Importer:
             body = replace(body, outputs=tuple(_named_tensor(body, name) for name in outputs))
         self.source = Source(on_real_values(body.pruned()).pruned())
         self.inputs = body.inputs
-        self.metadata, self.pinned = file.about.custom_metadata_map, file.pinned
+        self.metadata, self.storages = file.about.custom_metadata_map, file.storages
+        self.pinned = tuple(storage.pinned for storage in file.storages)
 
     def network(self, typical: Shapes | None) -> Network:
         shapes, network = self._at_typical_size(typical)
@@ -63,11 +64,11 @@ class _Importer:
         has_open_batch = all(0 in axes and shape[0] == 1 for axes, shape in zip(open_axes, shapes, strict=True))
         if has_open_batch and self._items_are_independent(shapes, network):
             open_axes = [axes[1:] for axes in open_axes]
-        return (
-            replace(network, open_axes=tuple(open_axes), resized=partial(self.at, again=True))
-            if any(open_axes)
-            else network
-        )
+        if not any(open_axes):
+            return network
+        for storage in self.storages:  # a backend may pack the weights in another way for a size that comes much later
+            storage.keep()
+        return replace(network, open_axes=tuple(open_axes), resized=partial(self.at, again=True))
 
     def at(self, shapes: Sequence[Shape], again: bool = False) -> Network:
         first = shapes[0]
