@@ -34,6 +34,8 @@ def compare(request: Request, inputs: tuple[str, ...], tolerance: float | None, 
     elif layers:
         rows = [(x.layer, x.operators, x.error_text, "departs" * x.departs, x.backend, x.method) for x in steps]
         say_layers([("layer", "operators", "error", "", "backend", "method"), *rows], right=(2,))
+    if first and first.overflows:
+        raise zoo.Error(f"{first.layer!r} ({first.operators}) overflows f16, which ends at 65,504. Use --type bf16.")
     if first:
         raise zoo.Error(
             f"{first.layer!r} ({first.operators}, by {first.method} on {first.backend}) is the first step that departs "

@@ -1,7 +1,7 @@
 """Finds the step at which a backend departs from `reference`."""
 
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 
@@ -28,9 +28,12 @@ class StepError:
     error: float | None  # None where only one side is NaN or infinite
     tolerance: float
     departs: bool
+    overflows: bool = False  # its inputs were finite, and a value was too large for f16
 
     @property
     def error_text(self) -> str:
+        if self.overflows:
+            return "overflow"
         return "NaN or infinity" if self.error is None else f"{self.error:.1e}"
 
 
@@ -66,7 +69,10 @@ def compare(
         with closing(Program(piece, ["reference"], plugins.backends(settings))) as reference:
             (wanted,) = reference.run([values[x] for x in piece.inputs])
         names = step.nodes[0].name, operators_of(step.nodes), plan.backend_of(step), method_of(step)
-        errors.append(judged(names, result, values[result], wanted, step.nodes))
+        error = judged(names, result, values[result], wanted, step.nodes)
+        if _overflows(step, values):  # as `reference` does too, so the two would agree
+            error = replace(error, error=None, departs=True, overflows=True)
+        errors.append(error)
     for x, found in zip(graph.outputs, model.program.run(operands), strict=True):
         names = x.name, "output", "+".join(plan.backends), "the whole model"
         errors.append(judged(names, x, found, values[x], [x, *graph.nodes]))
@@ -75,6 +81,14 @@ def compare(
 
 def _sources(step: Step) -> list[Tensor]:
     return list(dict.fromkeys(x for node in step.nodes for x in node.inputs if x.batched and x not in step.nodes))
+
+
+def _overflows(step: Step, values: Mapping[Tensor, np.ndarray]) -> bool:
+    def is_finite(x: Tensor) -> bool:
+        return not x.type.is_real or bool(np.isfinite(decode(values[x], x.type)).all())
+
+    in_f16 = any(node.dtype == DType.F16 for node in step.nodes)
+    return in_f16 and all(map(is_finite, _sources(step))) and bool(np.isnan(values[step.nodes[-1]]).any())
 
 
 def _error(found: np.ndarray, wanted: np.ndarray) -> float | None:
