@@ -11,6 +11,8 @@ from zoo.onnx import export
 pytestmark = pytest.mark.filterwarnings("ignore::zoo.Notice")  # that a host node takes most of the time
 
 CONSTANTS = {"w": (4, 4, 1, 1), "two": [2], "zero": 0.0, "three": 3, "one": [1], "rest": [-1], "last": [3]}
+CONSTANTS |= {"grid": (1, 5, 5, 2), "box": [[1.0, 0, 5, 4]], "item": [0], "up": [1.0, 1, 2, 2]}
+UNKNOWN_SHAPE = "m = ReduceMax<axes=[1, 2, 3], keepdims=0>(x) b = Greater(m, zero) v = Compress<axis=0>(x, b) "
 LOOP = """
     y, all = Loop(three, , x) <body = b (int64 turn, bool go, float[] v) => (bool[] on, float[] next, float[] each) {
         on = Identity(go) c = Conv(v, w) next = Tanh(c) each = ReduceMax<axes=[1], keepdims=0>(v) }>
@@ -36,6 +38,12 @@ IF = """
         (17, "float[] y, int64[] s", "y = Relu(x) s = Shape(x)"),
         (17, "float[] y, int64[] i", "y, i = MaxPool<kernel_shape=[2, 2], strides=[2, 2]>(x)"),
         (11, "float[] y", "y = Hardmax(x)"),
+        (11, "int64[] y", "r = Round(x) f = Reshape(r, rest) v, y = TopK(f, last)"),
+        (16, "float[] y", "y = GridSample(x, grid)"),
+        (16, "float[] y", 'y = GridSample<mode="nearest", padding_mode="border", align_corners=1>(x, grid)'),
+        (10, "float[] y", "y = RoiAlign<sampling_ratio=2>(x, box, item)"),
+        (10, "float[] y", UNKNOWN_SHAPE + 'y = Resize<mode="linear">(v, up)'),
+        (9, "float[] y", UNKNOWN_SHAPE + "y = BatchNormalization<momentum=0.9>(v, up, up, up, up)"),
         (17, "float[] y, float[] all", LOOP),
         (17, "float[] y", IF),
     ],

@@ -24,7 +24,6 @@ SHAPE_LIKE = 64  # no array with more elements decides a shape
 _REFUSED = ("Random", "Bernoulli", "Multinomial", "Scan", "SequenceMap", "BitCast", "ImageDecoder")
 _RECURRENT_ACTIVATIONS = {"LSTM": ["Sigmoid", "Tanh", "Tanh"], "GRU": ["Sigmoid", "Tanh"], "RNN": ["Tanh"]}
 _SEQUENCE_LENGTHS = 4  # their place among a recurrent node's inputs
-_OLDEST_EVALUATED = {"QuantizeLinear": 19, "DequantizeLinear": 19}  # earlier opsets mean the same
 _SOFTMAXES = ("Softmax", "LogSoftmax", "Hardmax")
 
 
@@ -43,9 +42,7 @@ class Evaluation:
     """Operands follow `node.reads`, with None for an input that is left out."""
 
     def __init__(self, node: Node) -> None:
-        if node.operator == "Scatter":  # its old name
-            node = replace(node, operator="ScatterElements", opset=max(node.opset, 11))
-        self.node = node
+        self.node, self._modern = node, _modernized(node)
         bodies = {name: body for name, body in node.attributes.items() if isinstance(body, Body)}
         self._bodies = {name: _Subgraph(body) for name, body in bodies.items()}
         self._flattens = node.operator in _SOFTMAXES and node.opset < 13  # these opsets take the later axes in too
@@ -61,7 +58,7 @@ class Evaluation:
         from onnx import checker, helper, numpy_helper, shape_inference
 
         types, data = {}, {}
-        for name, x in zip(self._proto.input, operands, strict=False):
+        for name, x in zip(self._proto.input, self._modern_operands(operands), strict=False):
             if x is None:
                 continue
             if self._bodies or getattr(x, "dtype", None) is None:  # a sequence has no dtype
@@ -69,7 +66,7 @@ class Evaluation:
             types[name] = helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
             if isinstance(x, np.ndarray) and x.size <= SHAPE_LIKE:
                 data[name] = numpy_helper.from_array(x, name)
-        opsets = [helper.make_opsetid("", self._opset)]
+        opsets = [helper.make_opsetid("", self._modern.opset)]
         try:
             found = shape_inference.infer_node_outputs(self._schema, self._proto, types, data, opset_imports=opsets)
         except (checker.ValidationError, shape_inference.InferenceError, RuntimeError) as error:
@@ -92,7 +89,7 @@ class Evaluation:
     def run(self, operands: Sequence[Any]) -> list[Any]:
         try:
             with np.errstate(all="ignore"):
-                return [_widened(result) for result in self._compute(operands)]
+                return [_widened(result) for result in self._compute(self._modern_operands(operands))]
         except Error:
             raise
         except Exception as error:  # the evaluator raises whatever NumPy does
@@ -103,23 +100,28 @@ class Evaluation:
         from onnx import helper
         from onnx.reference import ReferenceEvaluator
 
-        node, proto = self.node, self._proto
+        node, proto = self._modern, self._proto
         if node.operator == "If":
             return self._choose
         if node.operator == "Loop":
             return self._loop
-        if kernel := kernels.QUICKER.get(node.operator):
-            return lambda operands: [kernel(*operands, **node.attributes)]
         if node.operator in _RECURRENT_ACTIVATIONS:
             _require_plain_cell(node)
-        ends = ([helper.make_empty_tensor_value_info(x) for x in names if x] for names in (proto.input, proto.output))
+        inputs = [helper.make_empty_tensor_value_info(name) for name in proto.input if name]
+        outputs = [helper.make_empty_tensor_value_info(name) for name in proto.output]
         try:
-            evaluator = ReferenceEvaluator(helper.make_graph([proto], "node", *ends), {"": self._opset})
+            evaluator = ReferenceEvaluator(
+                helper.make_graph([proto], "node", inputs, outputs), {"": self._modern.opset}
+            )
         except Exception:  # its errors for a missing operator share no base class
             raise Error("the operator is not supported") from None
 
+        kernel = kernels.QUICKER.get(node.operator)
+
         def evaluate(operands: Sequence[Any]) -> list[Any]:
-            return evaluator.run(None, {name: x for name, x in zip(proto.input, operands, strict=True) if name})
+            if kernel and (results := kernel(*operands, **node.attributes)):
+                return results
+            return list(evaluator.run(None, {name: x for name, x in zip(proto.input, operands, strict=True) if name}))
 
         def on_rows(operands: Sequence[Any]) -> list[Any]:
             (x,) = operands
@@ -137,23 +139,19 @@ class Evaluation:
         return on_rows if self._flattens else evaluate
 
     @cached_property
-    def _opset(self) -> int:
-        return max(self.node.opset, _OLDEST_EVALUATED.get(self.node.operator, 0))
-
-    @cached_property
     def _schema(self) -> Any:
         from onnx import defs
 
-        known = defs.has(self.node.operator, self._opset) and not self.node.operator.startswith(_REFUSED)
+        known = defs.has(self._modern.operator, self._modern.opset) and not self.node.operator.startswith(_REFUSED)
         require(known, "the operator is not supported")
-        return defs.get_schema(self.node.operator, self._opset)
+        return defs.get_schema(self._modern.operator, self._modern.opset)
 
     @cached_property
     def _proto(self) -> Any:
         """The node for the onnx package, with its tensors named by their places, and without its subgraphs."""
         from onnx import helper, numpy_helper
 
-        node, known = self.node, self._schema.attributes
+        node, known = self._modern, self._schema.attributes
         inputs = [name and f"input {place}" for place, name in enumerate(node.inputs)]
         proto = helper.make_node(node.operator, inputs, [f"output {place}" for place in range(len(node.outputs))])
         for name, value in {**node.attributes, **({"axis": -1} if self._flattens else {})}.items():
@@ -164,6 +162,12 @@ class Evaluation:
                 empty_type: Any = int(known[name].type) if value == [] else None
                 proto.attribute.append(helper.make_attribute(name, value, attr_type=empty_type))
         return proto
+
+    def _modern_operands(self, operands: Sequence[Any]) -> Sequence[Any]:
+        if self._modern.inputs == self.node.inputs:
+            return operands
+        given = self._scope(operands)
+        return [given.get(name) for name in self._modern.inputs]
 
     def _scope(self, operands: Sequence[Any]) -> dict[str, Any]:
         return dict(zip(self.node.reads, operands, strict=True))
@@ -220,6 +224,26 @@ class _Subgraph:
         declared = self.body.outputs[output]
         sizes = [size if isinstance(size, int) else 0 for size in declared.sizes or ()]
         return np.empty((0, *sizes), widened(declared.dtype or np.float32))
+
+
+def _modernized(node: Node) -> Node:
+    """The same in a later opset, for the operators whose old meaning the evaluator lacks or gets wrong."""
+    attributes = node.attributes
+    match node.operator:
+        case "BatchNormalization" if node.opset < 14:
+            return replace(node, attributes={"epsilon": attributes.get("epsilon", 1e-5)}, opset=15)
+        case "QuantizeLinear" | "DequantizeLinear" if node.opset < 19:
+            return replace(node, opset=19)
+        case "Resize" | "Upsample" if node.opset < 11 and len(node.inputs) == 2:
+            attributes = {**attributes, "coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+            x, scales = node.inputs
+            return replace(node, operator="Resize", inputs=(x, "", scales), attributes=attributes, opset=13)
+        case "RoiAlign" if node.opset < 16:
+            attributes = {**attributes, "coordinate_transformation_mode": "output_half_pixel"}
+            return replace(node, attributes=attributes, opset=16)
+        case "Scatter":
+            return replace(node, operator="ScatterElements", opset=11)
+    return node
 
 
 def _inferred(tensor_type: Any) -> Inferred:

@@ -150,7 +150,9 @@ def _item_type(x: Computed) -> Inferred:
 def _for_inference(x: Known, one_item: bool) -> Inferred | np.ndarray | None:
     if isinstance(x, Constant):
         return x.values if x.size <= SHAPE_LIKE else type_of(x)
-    return x and (_item_type(x) if one_item else type_of(x))
+    if x is None:
+        return None
+    return _item_type(x) if one_item else type_of(x)
 
 
 def _for_one_item(node: Node, operands: Sequence[Known]) -> list[Known]:
@@ -222,7 +224,7 @@ class _Call:
 
     @classmethod
     def of(cls, evaluation: Evaluation, given: Sequence[Known], wanted: tuple[int, ...], is_static: bool) -> "_Call":
-        operands = [x.values if isinstance(x, Constant) else x and _Unpack.of(x) for x in given]
+        operands: list[Any] = [x.values if isinstance(x, Constant) else x and _Unpack.of(x) for x in given]
         return cls(evaluation, operands, digest_of(*operands), wanted, is_static)
 
     def __call__(self, *computed: Any) -> Any:

@@ -1,5 +1,6 @@
 """The few operators that we compute in NumPy ourselves, because the onnx package's evaluator is too slow for them."""
 
+import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -43,7 +44,7 @@ def non_max_suppression(
     score_threshold: Array | None = None,
     *,
     center_point_box: int = 0,
-) -> Array:
+) -> list[Array]:
     """Rows of (item, class, box)."""
     most, largest_iou = _scalar(most_per_class, 0), _scalar(iou_threshold, 0)
     first, second = boxes[..., :2], boxes[..., 2:]
@@ -67,7 +68,44 @@ def non_max_suppression(
             overlap = sides.clip(0).prod(axis=-1)
             suppressed = overlap / (area[best] + area[left] - overlap) > largest_iou
             left = left[~suppressed]
-    return np.array(selected, np.int64).reshape(-1, 3)
+    return [np.array(selected, np.int64).reshape(-1, 3)]
+
+
+def top_k(x: Array, k: Any, *, axis: int = -1, largest: int = 1, sorted: int = 1) -> list[Array] | None:
+    """For one long row, of which only the values near the top need sorting. Equal ones keep their order."""
+    count, row = np.array(k).item(), x.ravel()
+    if x.shape[axis] != x.size or x.dtype.kind != "f" or not 0 < count <= x.size or np.isnan(row).any():
+        return None
+    keys = -row if largest else row
+    candidates = np.flatnonzero(keys <= np.partition(keys, count - 1)[count - 1])
+    chosen = candidates[np.argsort(keys[candidates], kind="stable")[:count]]
+    shape = [1] * x.ndim
+    shape[axis] = count
+    return [row[chosen].reshape(shape), chosen.astype(np.int64).reshape(shape)]
+
+
+def grid_sample(
+    x: Array, grid: Array, *, align_corners: int = 0, mode: str = "linear", padding_mode: str = "zeros"
+) -> list[Array] | None:
+    """For maps, with the usual modes."""
+    if x.ndim != 4 or mode not in ("linear", "bilinear", "nearest") or padding_mode not in ("zeros", "border"):
+        return None
+    height, width = x.shape[2:]
+    taps = []  # for rows and then columns, the indices and weights of the pixels on either side
+    for side, fractions in (height, grid[..., 1]), (width, grid[..., 0]):
+        places = (fractions + 1) / 2 * (side - 1) if align_corners else ((fractions + 1) * side - 1) / 2
+        places = places.clip(0, side - 1) if padding_mode == "border" else places.clip(-2, side + 1)
+        before = np.floor(places)
+        if mode == "nearest":
+            around = [(np.rint(places), np.ones_like(places))]
+        else:
+            around = [(before, before + 1 - places), (before + 1, places - before)]
+        taps.append([(at.astype(np.intp).clip(0, side - 1), share * ((at >= 0) & (at < side))) for at, share in around])
+    pixels, items = x.transpose(0, 2, 3, 1), np.arange(len(x))[:, None, None]
+    total = np.zeros((*grid.shape[:3], x.shape[1]), x.dtype)
+    for (rows, row_share), (columns, column_share) in itertools.product(*taps):
+        total += pixels[items, rows, columns] * (row_share * column_share)[..., None]
+    return [total.transpose(0, 3, 1, 2)]
 
 
 def _scalar(given: Array | None, default: float) -> Any:
@@ -75,7 +113,7 @@ def _scalar(given: Array | None, default: float) -> Any:
 
 
 # For small operands, which these cannot make large.
-SHAPE_ARITHMETIC: dict[str, Callable[..., Array]] = {
+SHAPE_ARITHMETIC: dict[str, Callable[..., Any]] = {
     "Add": lambda x, y: x + y,
     "Ceil": lambda x: np.ceil(x),
     "Concat": lambda *parts, axis: np.concatenate(parts, axis),
@@ -88,6 +126,11 @@ SHAPE_ARITHMETIC: dict[str, Callable[..., Array]] = {
     "Slice": _slice,
     "Sqrt": lambda x: np.sqrt(x),
     "Sub": lambda x, y: x - y,
-    "Where": lambda condition, x, y: np.where(condition, x, y),
+    "Where": np.where,
 }
-QUICKER: dict[str, Callable[..., Array]] = {"NonMaxSuppression": non_max_suppression}
+# Each gives its results, or None to leave these operands to the evaluator.
+QUICKER: dict[str, Callable[..., list[Array] | None]] = {
+    "GridSample": grid_sample,
+    "NonMaxSuppression": non_max_suppression,
+    "TopK": top_k,
+}

@@ -9,23 +9,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from zoo.catalogue import plugins
 from zoo.compiler.patterns import recover_activations
-from zoo.graph import (
-    DType,
-    Graph,
-    Quantization,
-    Tensor,
-    TensorType,
-    constant,
-    decode,
-    digest_of,
-    encode,
-    lazy_constant,
-    ops,
-)
-from zoo.quantization.ranges import Range, only_selects
-from zoo.quantization.scales import covering
+from zoo.graph import DType, Graph, Quantization, Tensor, TensorType, constant, digest_of, encode, lazy_constant, ops
+from zoo.quantization.ranges import only_selects
 
 Steps = Quantization | None  # the form in which a tensor is wanted: in 8 bits with these steps, or else as floats
 
@@ -42,9 +28,11 @@ def _split_before_activating(graph: Graph) -> Graph:
     """The parts of a split are often rounded to different steps, so each gets an activation of its own."""
 
     def rewrite(old: Tensor, inputs: tuple[Tensor, ...]) -> Tensor | None:
-        if not isinstance(old.op, ops.Slice) or not _is_activation_of_steps(activation := inputs[0]):
+        if not isinstance(old.op, ops.Slice) or not isinstance(inputs[0].op, ops.Unary):
             return None
-        whole = old.inputs[0]
+        whole, activation = old.inputs[0], inputs[0]
+        if not isinstance(activation.inputs[0].op, ops.Dequantize):
+            return None
         if graph.is_output(whole) or not all(isinstance(reader.op, ops.Slice) for reader in graph.readers[whole]):
             return None
         return replace(activation, inputs=(replace(old, inputs=activation.inputs),), type=old.type)
@@ -97,9 +85,6 @@ class _Lowering:
         elif isinstance(node.op, ops.Filter | ops.MatMul):
             if None not in steps and _integer_bias(node, self.own_steps[sources[0]]):
                 self.reachable.add(node)
-        elif node.op == ops.Binary("add"):
-            if all(x in self.own_steps or _is_activation_of_steps(x) for x in sources):
-                self.reachable.add(node)
         elif isinstance(node.op, ops.Unary | ops.Binary | ops.Pool | ops.Reduce | ops.Resize) and None not in steps:
             self.reachable.add(node)
 
@@ -107,36 +92,24 @@ class _Lowering:
         demands = self.demands[node]
         if isinstance(node.op, ops.Quantize) and demands:
             self.plans[node, None] = [node.type.quantization]
-        is_computed_once = None in demands or (bool(node.multiplies) and len(demands) > 1)
+        # What is needed in several forms is rounded from its floats, unless computing it again is cheap.
+        stays_in_floats = None in demands or (bool(node.multiplies) and len(demands) > 1)
         for steps in list(filter(None, demands)):
-            suits = node in self.own_steps or (node in self.reachable and not is_computed_once)
-            if suits and (plan := self._plan(node, steps)):
-                self.plans[node, steps] = plan
+            if node in self.own_steps or (node in self.reachable and not stays_in_floats):
+                self.plans[node, steps] = self._plan(node, steps)
             else:
                 demands[None] = None
-        for steps in demands:
-            if (node, steps) in self.plans or steps is None:
-                forms = self.plans.get((node, steps), [None] * len(node.inputs))
+        for wanted in demands:
+            if (node, wanted) in self.plans or wanted is None:
+                forms = self.plans.get((node, wanted), [None] * len(node.inputs))
                 for source, form in zip(node.inputs, forms, strict=True):
                     self.demands[source][form] = None
 
-    def _plan(self, node: Tensor, steps: Quantization) -> list[Steps] | None:
-        forms: list[Steps] = []
-        for x in node.inputs:
-            if not x.batched or isinstance(node.op, ops.Dequantize):
-                forms.append(None)
-            elif x in self.own_steps:
-                forms.append(self.own_steps[x])
-            elif _commutes_with_rounding(node):
-                forms.append(steps)
-            else:
-                # An activation in front of a residual add, where the file does not round. Our rounding there must be
-                # finer than that of the sum.
-                between = _steps_of_activation(x)
-                if np.max(between.scale) > np.max(steps.scale):
-                    return None
-                forms.append(between)
-        return forms
+    def _plan(self, node: Tensor, steps: Quantization) -> list[Steps]:
+        """An input keeps its own steps if it has any. If not, `node` commutes with rounding, which moves before it."""
+        if isinstance(node.op, ops.Dequantize):
+            return [None]
+        return [self.own_steps.get(x, steps) if x.batched else None for x in node.inputs]
 
 
 def _computed(old: Tensor, inputs: list[Tensor], steps: Steps) -> Tensor:
@@ -145,11 +118,9 @@ def _computed(old: Tensor, inputs: list[Tensor], steps: Steps) -> Tensor:
         return inputs[0]
     type = TensorType(old.shape, DType.U8, steps)
     if isinstance(old.op, ops.Dequantize):
-        return (
-            inputs[0]
-            if inputs[0].type == type
-            else replace(old, op=ops.Unary("linear", 1.0), inputs=(*inputs,), type=type)
-        )
+        if inputs[0].type == type:
+            return inputs[0]
+        return replace(old, op=ops.Unary("linear", 1.0), inputs=tuple(inputs), type=type)  # only the steps change
     if isinstance(old.op, ops.Filter | ops.MatMul):
         assert inputs[0].type.quantization
         bias = _integer_bias(old, inputs[0].type.quantization)
@@ -175,27 +146,6 @@ def _integer_bias(node: Tensor, input_steps: Quantization) -> Tensor | None:
 def _encoded(x: Tensor, steps: Quantization) -> Tensor:
     type = TensorType(x.shape, DType.U8, steps)
     return lazy_constant(lambda: encode(x.read(), type), type, x.name, lambda: digest_of("encoded", x.digest))
-
-
-def _is_activation_of_steps(x: Tensor) -> bool:
-    """Whether it is an activation, with a bounded result, of something that was rounded to 8 bits."""
-    if not isinstance(x.op, ops.Unary) or x.op.function not in (
-        "clip",
-        "gelu",
-        "gelu_tanh",
-        "hard_swish",
-        "leaky_relu",
-        "swish",
-    ):
-        return False
-    return isinstance(x.inputs[0].op, ops.Dequantize) and x.inputs[0].inputs[0].dtype == DType.U8
-
-
-def _steps_of_activation(x: Tensor) -> Quantization:
-    """Steps that cover its results for all the 256 values that its input can have."""
-    levels = constant(decode(np.arange(256), x.inputs[0].inputs[0].type))
-    (results,) = plugins.reference().compile(Graph((), replace(x, inputs=(levels,), type=levels.type))).run(())
-    return covering(Range(float(results.min()), float(results.max())))
 
 
 def _keeps_steps(node: Tensor) -> bool:

@@ -109,7 +109,7 @@ class Reading:
         return Graph(inputs, [self._output(declared.name) for declared in body.outputs])
 
     def _input(self, declared: Declared, shape: Shape) -> Tensor:
-        name, dtype = declared.name, widened(declared.dtype)
+        name, dtype = declared.name, widened(np.dtype(declared.dtype))
         item = self.batch.item(shape) if self.batch else shape
         tensor = input(self._after_our_batch(item), name, PLAIN_TYPES[dtype])
         if dtype == np.float32:
