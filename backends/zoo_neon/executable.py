@@ -18,6 +18,7 @@ from zoo_neon.runtime.schedule import Runner
 
 LARGEST_BATCH = 4
 BATCH_CACHES = 8  # a batch's largest map may be this many times the threads' own caches
+RUNS_OF_A_DRAFT = 3  # a size that comes more often than this is worth planning well
 MOST_PIXELS = 2**31  # in a batch, since tables number them in 32 bits
 
 
@@ -39,16 +40,18 @@ class Region(Executable):
         self.max_batch = max(1, min(LARGEST_BATCH, cached, numbered))
         self._workspace = shared.workspace
         self._weights = WeightStore(lambda: weights_key(graph, settings), shared.blocks)
-        self._runners: dict[int, Runner] = {}
-        self._runner(1)
+        self._runners: dict[tuple[int, bool], Runner] = {}  # by batch, and whether it is a draft
+        self._runs = 0
+        self._runner(1, draft=settings.any_size)
 
     def run(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
-        runner, ends = self._attached(inputs)
+        self._runs += 1
+        runner, ends = self._attached(inputs, draft=self.settings.any_size and self._runs <= RUNS_OF_A_DRAFT)
         runner.run(runner.schedule.step_starts[0], runner.schedule.step_starts[-1])
         return ends[len(inputs) :]
 
     def time_steps(self, inputs: Sequence[np.ndarray]) -> list[float]:
-        runner, _ends = self._attached(inputs)
+        runner, _ends = self._attached(inputs, draft=self.settings.any_size)  # the plan that `steps` shows
         clock = [time.perf_counter()]
         for first, stop in pairwise(runner.schedule.step_starts):
             runner.run(first, stop)
@@ -62,16 +65,18 @@ class Region(Executable):
         self._runners, self._workspace = {}, Workspace()
         self._weights = WeightStore(lambda: None, WeakSet())
 
-    def _attached(self, inputs: Sequence[np.ndarray]) -> tuple[Runner, list[np.ndarray]]:
+    def _attached(self, inputs: Sequence[np.ndarray], draft: bool) -> tuple[Runner, list[np.ndarray]]:
         batch = len(inputs[0])
-        runner = self._runner(batch)
+        runner = self._runner(batch, draft)
         outputs = [padded_empty((batch, *x.shape[1:]), x.dtype.storage) for x in self.graph.outputs]
         ends = [*map(safe_to_overread, inputs), *outputs]
         runner.attach(ends)
         return runner, ends
 
-    def _runner(self, batch: int) -> Runner:
-        if batch not in self._runners:
-            schedule, blocks, self.steps = plan_for(self.graph, self.settings, batch, self._weights)
-            self._runners[batch] = Runner(schedule, [block.data for block in blocks], self._workspace)
-        return self._runners[batch]
+    def _runner(self, batch: int, draft: bool) -> Runner:
+        if (batch, draft) not in self._runners:
+            schedule, blocks, steps = plan_for(self.graph, self.settings, batch, self._weights, draft)
+            if not self._runners:
+                self.steps = steps
+            self._runners[batch, draft] = Runner(schedule, [block.data for block in blocks], self._workspace)
+        return self._runners[batch, draft]

@@ -34,14 +34,14 @@ def weights_key(region: Graph, settings: Settings) -> bytes | None:
     return digest_of("neon weights", contents, settings.fast_math, code, cpu.VECTORS.name, cpu.FEATURES)
 
 
-def plan_for(region: Graph, settings: Settings, batch: int, weights: WeightStore) -> Plan:
+def plan_for(region: Graph, settings: Settings, batch: int, weights: WeightStore, draft: bool) -> Plan:
     is_kept = not settings.any_size  # or each size would leave an entry
     if is_kept and (plan := _find(region, settings, batch, weights)):
         return plan
 
     from zoo_neon.planning.passes import make_plan
 
-    plan = make_plan(region, settings, batch, weights)
+    plan = make_plan(region, settings, batch, weights, draft)
     if is_kept and plan.blocks == [weights.cached]:
         numbers = {node: number for number, node in enumerate(region.nodes)}
         steps = [([numbers[node] for node in step.nodes], step.method, step.detail) for step in plan.steps]

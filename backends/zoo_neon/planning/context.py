@@ -18,11 +18,15 @@ AnyRecord = TypeVar("AnyRecord", bound=tuple[Any, ...])
 
 
 class Context:
-    """No result may depend on `threads` or `batch`. With `any_size`, no kernel or packing may depend on a size."""
+    """No result may depend on `threads`, `batch` or `draft`.
 
-    def __init__(self, settings: Settings, batch: int, weights: WeightStore) -> None:
+    With `any_size`, no kernel or packing may depend on the size of a map.
+    """
+
+    def __init__(self, settings: Settings, batch: int, weights: WeightStore, draft: bool) -> None:
+        """A `draft` has few tasks and no strips. It is several times quicker to plan, and a little slower to run."""
         self.threads, self.fast_math, self.any_size = settings.threads, settings.fast_math, settings.any_size
-        self.batch = batch
+        self.batch, self.draft = batch, draft
         self.space = AddressSpace()
         self.tables = Tables(self.space, batch, self.threads)
         self._weights = weights

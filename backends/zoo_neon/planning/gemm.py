@@ -125,6 +125,12 @@ class Multiplication:
         columns = split(range(self.panels.total), column_parts, self.span)
         if not by_columns:
             blocks = max(blocks, tasks // len(columns))
+        if self.context.draft and blocks > tasks and not (self.panels.span or self.table_writer):
+            # The driver goes through the blocks, so that planning does not grow with the map.
+            arguments, block = self._arguments(x, epilogue, self.table), ceil_div(self.rows, blocks)
+            block = round_up(block, self.rows_per_tile)
+            parts = split(rows, tasks, block)
+            return [[Call(self.dense, arguments, part, some, block)] for part in parts for some in columns]
         return self._tasks(x, epilogue, split(rows, blocks, self.rows_per_tile), columns)
 
     def _block_count(self, rows: range) -> int:

@@ -14,11 +14,11 @@ from zoo_neon.planning.strips import join_into_strips
 from zoo_neon.plans import Plan
 
 
-def make_plan(region: Graph, settings: Settings, batch: int, weights: WeightStore) -> Plan:
-    context = Context(settings, batch, weights)
+def make_plan(region: Graph, settings: Settings, batch: int, weights: WeightStore, draft: bool = False) -> Plan:
+    context = Context(settings, batch, weights, draft)
     layers = lower(region, context)
     places = place(region, layers, context)
-    runs = join_into_strips(region, layers)
+    runs = layers if draft else join_into_strips(region, layers)
     overwrite_residuals(runs, places, context.space)
     stages = []
     for run in runs:
