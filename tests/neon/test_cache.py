@@ -18,10 +18,12 @@ print("compiled" if "numba" in sys.modules else "cached")
 """
 
 
-def _run(home):
+def _run(home, **variables):
     command = [sys.executable, "-W", "always", "-c", PROGRAM]
-    done = subprocess.run(command, env=os.environ | {"ZOO_HOME": str(home)}, capture_output=True, text=True)
+    done = subprocess.run(command, env=os.environ | {"ZOO_HOME": str(home)} | variables, capture_output=True)
     assert done.returncode == 0, done.stderr
+    assert b"\r" not in done.stderr, "a progress bar was written to a log"
+    done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
     return done
 
 
@@ -58,7 +60,7 @@ def test_damaged_truncated_and_swapped_files_are_rebuilt(warm_home, tmp_path):
     assert _contents(home) == _contents(warm_home)
 
 
-def test_a_cache_that_cannot_be_written_warns_once(tmp_path):
+def test_a_cache_that_cannot_be_written_warns_once_and_kernels_compile_with_numbas_jit_disabled(tmp_path):
     (tmp_path / "file").touch()  # permissions would not stop root
-    done = _run(tmp_path / "file" / "home")
+    done = _run(tmp_path / "file" / "home", NUMBA_DISABLE_JIT="1")
     assert done.stderr.count("Set ZOO_HOME") == 1

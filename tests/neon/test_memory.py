@@ -111,3 +111,26 @@ def test_inputs_may_lie_next_to_unreadable_pages(dtype, families):
             expected = program.run(inputs)
             for gap in (None, 0, 4, SLACK):
                 assert_same_bits(program.run([_fenced(x, gap) for x in inputs]), expected)
+
+
+def _unit(x, name):
+    return conv(relu(depthwise_conv(x, f"{name}/depthwise", 3, padding=1)), f"{name}/project", x.shape[3], 1)
+
+
+RESIDUALS = {
+    "done with": lambda x, y: y + _unit(x, "unit"),
+    "read by the same strips": lambda x, y: y + _unit(y, "unit"),
+    "read by the same layer": lambda x, y: y + depthwise_conv(y, "depthwise", 3, padding=1),
+    "read later": lambda x, y: (y + _unit(x, "unit")) * y,
+    "added again": lambda x, y: y + _unit(y + _unit(x, "first"), "second"),
+    "read later through a slice": lambda x, y: crop(y, slice(0, 1)) * (y + _unit(x, "unit")),
+}
+
+
+@pytest.mark.parametrize("residual", RESIDUALS)
+def test_a_residual_is_overwritten_only_when_nothing_else_needs_it(residual):
+    def build(x):
+        y = RESIDUALS[residual](x, x + x)
+        return y + y
+
+    verify(Case("residual", build, [(67, 75, 96)], batch=1), nonfinite=False)
