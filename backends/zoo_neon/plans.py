@@ -1,23 +1,15 @@
 """A region's plans, through the cache. A warm start finds its plan there, and so does not even import the planner."""
 
 import pickle
-from typing import NamedTuple
 
 import zoo
 import zoo_neon
 from zoo.backend import Settings, Step, cache
 from zoo.graph import Graph, digest_of, ops
 from zoo_neon import cpu
-from zoo_neon.packing.block import Block
 from zoo_neon.packing.store import FEWEST_CACHED_BYTES, WeightStore
+from zoo_neon.planning.plan import Plan
 from zoo_neon.runtime import native
-from zoo_neon.runtime.schedule import Schedule
-
-
-class Plan(NamedTuple):
-    schedule: Schedule  # whose ends are the region's inputs, and then its outputs
-    blocks: list[Block]
-    steps: list[Step]
 
 
 def weights_key(region: Graph, settings: Settings) -> bytes | None:

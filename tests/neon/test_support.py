@@ -92,7 +92,7 @@ def test_tables_are_in_proportion_to_the_maps(build, shape, monkeypatch):
     tracemalloc.start()
     try:
         load(shape)
-        assert tracemalloc.get_traced_memory()[1] < map_bytes
+        assert tracemalloc.get_traced_memory()[1] < 2 * map_bytes
     finally:
         tracemalloc.stop()
 

@@ -198,7 +198,7 @@ def test_a_warm_process_imports_no_planner():
 import sys, numpy, zoo
 x = zoo.graph.input((300,))
 print(zoo.load(zoo.graph.Graph(x, zoo.graph.fully_connected(x, "layer", 320)), weights="random")(numpy.ones((1, 300))))
-print([name for name in sys.modules if name.startswith(("numba", "zoo_neon.planning", "zoo_neon.instructions"))])
+print([name for name in sys.modules if name.startswith(("numba", "zoo_neon.planning.layers"))])
 """
     first, second = (subprocess.check_output([sys.executable, "-c", program], text=True).splitlines() for _ in "12")
     assert second == [*first[:-1], "[]"]

@@ -8,10 +8,10 @@ from zoo_neon.planning.epilogue import EpiloguePlan
 from zoo_neon.planning.linking import link
 from zoo_neon.planning.lowering import lower
 from zoo_neon.planning.placement import place
+from zoo_neon.planning.plan import Plan
 from zoo_neon.planning.residuals import overwrite_residuals
 from zoo_neon.planning.strided import any_size_kernels
 from zoo_neon.planning.strips import join_into_strips
-from zoo_neon.plans import Plan
 
 
 def make_plan(region: Graph, settings: Settings, batch: int, weights: WeightStore, draft: bool = False) -> Plan:
