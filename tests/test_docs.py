@@ -28,6 +28,10 @@ def program(page):
     return code
 
 
+# tests/vision/test_task_page.py runs that page, which needs trained files.
+WITH_EXAMPLES = [page for page in PAGES if program(page) and page.name != "detection.md"]
+
+
 def fetch(name, request):
     if name != "yolo_fastest":
         return store.fetch(find_model(name))
@@ -37,7 +41,7 @@ def fetch(name, request):
         return store.fetch(replace(spec, published=replace(spec.published, url=f"{server.url}/weights")))
 
 
-@pytest.mark.parametrize("page", list(filter(program, PAGES)), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", WITH_EXAMPLES, ids=lambda page: page.name)
 def test_examples_run(page, tmp_path, request):
     code = program(page)
     for name in ("resnext50", "resnet50", "mobilenet_v2", "yolo_fastest"):

@@ -159,7 +159,7 @@ def _importer(path: Path) -> Importer:
     if path.suffix.lower() in _CHECKPOINTS and path.suffix.lower() not in importers.offers:
         raise Error(f"{str(path)!r} holds weights, but no graph. Name the model or its cfg, and give this as weights=.")
     if path.suffix.lower() == ".tflite" and not {".tflite", "tflite"} & {*importers.offers, *importers.failures}:
-        raise Error(f"{str(path)!r} needs the TFLite plugin. Install it with: pip install zoo-tflite")
+        raise Error(f"{str(path)!r} needs a plugin. In a clone of zoo, run: pip install ./plugins/zoo-tflite")
     return importers[path.suffix.lower()]
 
 
