@@ -4,6 +4,7 @@ It reads every second photo of the folder. accuracy.py measures on the others.
 """
 
 import json
+import math
 from pathlib import Path
 
 import click
@@ -12,6 +13,7 @@ import numpy as np
 import zoo
 from zoo.catalogue import plugins
 from zoo.host.files import write_whole
+from zoo.models.timm.pinned import RANGES
 from zoo.quantization.calibration import calibrate
 from zoo.quantization.ranges import Calibration, Range
 from zoo.quantization.record import to_record
@@ -33,7 +35,11 @@ def rounded(value: float, digits: int) -> float:
 def as_text(found: Calibration, photos: int) -> str:
     """With a line for each layer, and no more digits than matter."""
     ranges = {key: Range(rounded(low, 5), rounded(high, 5), gains) for key, (low, high, gains) in found.ranges.items()}
-    corrections = {key: tuple(rounded(shift, 2) for shift in shifts) for key, shifts in found.corrections.items()}
+    corrections = {}
+    for key, shifts in found.corrections.items():
+        step = (ranges[key].high - ranges[key].low) / 255
+        decimals = math.ceil(-math.log10(step / 8))
+        corrections[key] = tuple(round(shift, decimals) or 0 for shift in shifts)
     fields = []
     for name, value in to_record(Calibration(ranges, corrections, found.float_layers), photos=photos).items():
         if value and isinstance(value, dict):
@@ -48,17 +54,16 @@ def as_text(found: Calibration, photos: int) -> str:
 @click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
 @click.argument("names", nargs=-1)
 @click.option("--target", default="neon", show_default=True)
-def main(folder: Path, names: tuple[str, ...], target: str) -> None:
+@click.option("--threads", type=int)
+def main(folder: Path, names: tuple[str, ...], target: str, threads: int | None) -> None:
     photos, _ = split_photos(folder)
     for spec in map(find_model, names or zoo.list_models()):
-        if not spec.ranges:
-            if names:
-                raise click.UsageError(f"{spec.name} names no file for its ranges. Give it one in the catalogue.")
+        if not (names or spec.ranges):
             continue
-        with zoo.load(spec.name, target) as model:
+        with zoo.load(spec.name, target, threads=threads) as model:
             trials = Compiler([target], plugins.backends(model.program.settings))
             found = calibrate(photos, model.graph, model.signature, model.recipe, trials)
-        with write_whole(spec.ranges) as staged:
+        with write_whole(spec.ranges or RANGES / f"{spec.name}.json") as staged:
             staged.write_text(as_text(found, len(photos)))
         click.echo(f"{spec.name}: {len(found.ranges)} ranges from {len(photos)} photos")
 

@@ -26,6 +26,7 @@ Progress = Callable[[Any], Iterable[Any]]
 
 LITTLE_GAIN = 0.25  # of the multiplies
 _MOST_KEPT = 32
+_KEPT_MULTIPLIES = 64e9  # for one run of all the kept items
 _KEPT_BYTES = 2**28  # of the largest tensor, for all the kept items together
 
 
@@ -60,7 +61,7 @@ def calibrate(
     progress = progress or partial(announced, text="Measuring the ranges")
     samples = each_sample(given) if isinstance(given, Iterator) else list(each_sample(given))
     items = _one_by_one(graph_inputs(progress(samples), signature, recipe))
-    kept = _Kept(int(np.clip(_KEPT_BYTES // max(x.type.nbytes for x in graph.tensors if x.batched), 2, _MOST_KEPT)))
+    kept = _Kept(_room(graph))
     ranges = measure_ranges(graph, map(kept.offer, typical(items, graph, recipe)), compile)
     return tune(graph, Calibration(ranges), kept.batches(), compile)
 
@@ -68,6 +69,13 @@ def calibrate(
 def int8_share(graph: Graph, calibration: Calibration) -> float:
     narrow = int8_typing(graph, calibration).narrow
     return sum(node.multiplies for node in narrow) / sum(node.multiplies for node in graph.nodes)
+
+
+def _room(graph: Graph) -> int:
+    """How many items to tune on."""
+    largest = max(x.type.nbytes for x in graph.tensors if x.batched)
+    by_time = max(int(_KEPT_MULTIPLIES / sum(node.multiplies for node in graph.nodes)), _MOST_KEPT // 4)
+    return max(min(_MOST_KEPT, by_time, _KEPT_BYTES // largest), 2)
 
 
 def _one_by_one(samples: Iterable[Sequence[np.ndarray]]) -> Iterator[Item]:

@@ -23,7 +23,7 @@ from zoo.quantization.trials import Compiler, Pieces, Values
 BOUND = 0.12  # on each head's root-mean-square error, as a share of the standard deviation of its values
 
 _ROUNDS = 6
-_AIM = 0.9  # of the bound, since damages add up only roughly
+_AIM = 0.85  # of the bound, since damages add up only roughly
 _PROBE_MULTIPLIES = 16e9  # to spend on each piece's damage
 _MOST_PROBES = 8
 _MULTIPLIES_PER_VALUE = 30  # that take as long as moving one value through memory
@@ -71,10 +71,11 @@ class _Heads:
         errors = []
         for x in self.tensors:
             got, want = found[x].astype(np.float64), exact[x].astype(np.float64)
+            spread = want.var() or np.square(want).mean() or 1
             if x in self._saturating:
                 ceiling = math.inf if self._saturating[x] else SATURATED
                 got, want = np.clip(got, -SATURATED, ceiling), np.clip(want, -SATURATED, ceiling)
-            errors.append(np.square(got - want).mean() / (want.var() or np.square(want).mean() or 1))
+            errors.append(np.square(got - want).mean() / spread)
         return np.array(errors)
 
 

@@ -7,6 +7,7 @@ from zoo.catalogue.network import ModelSpec, Published
 from zoo.models.timm.config import parse_config
 from zoo.models.timm.sources import WEIGHTS, from_config
 
+RANGES = Path(__file__).parents[1] / "ranges"  # scripts/measure_ranges.py writes them
 ROWS = Path(__file__).with_name("pinned.jsonl")
 
 
@@ -23,4 +24,6 @@ def pinned_models() -> list[ModelSpec]:
 def spec_of(row: dict) -> ModelSpec:
     name = row["name"]
     config = parse_config(row["config"], name)
-    return from_config(name, config, published=published(name, **row["pins"]), summary=row["summary"])
+    ranges = RANGES / f"{name}.json"
+    fields = {"summary": row["summary"], "ranges": ranges if ranges.exists() else None}
+    return from_config(name, config, published=published(name, **row["pins"]), **fields)
