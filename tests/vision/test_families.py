@@ -286,3 +286,20 @@ def test_an_open_size_is_the_recipes_or_the_callers(tmp_path):
         loaded = zoo.load(tmp_path / "a.onnx", "reference", **options)
         assert loaded.preprocess(photo).shape == shape
         np.testing.assert_array_equal(loaded.predict([photo])[0].ids, photo.argmax(axis=2))
+
+
+def test_rows_whose_number_depends_on_the_photo():
+    def rows(image):
+        count = int(image.max() > 0.9)  # only a white photo holds something
+        return np.tile(np.float32([*CORNERS, 0.9, 1]), (1, count, 1))
+
+    x = g.input((64, 64, 3))
+    y = g.host("rows", rows, x, type=g.TensorType((1,), g.DType.OPAQUE), name="rows")
+    found = zoo.load(g.Graph(x, y), "reference", recipe="yolo-end2end").predict([PHOTO, PHOTO + 255, PHOTO])
+    assert [result.boxes.tolist() for result in found] == [[], [IN_PHOTO], []]
+
+
+def test_a_cfg_at_any_size_predicts_at_its_usual_one(data):
+    cfg = data / "darknet" / "yolo-fastest-1.1-xl.cfg"
+    detector = zoo.load(cfg, "reference", weights=cfg.with_suffix(".weights"), size="any")
+    assert detector.predict(data / "darknet" / "dog.jpg", top=1).scores == pytest.approx([0.958], abs=0.005)

@@ -20,7 +20,7 @@ from zoo.vision.folders import has_video_suffix
 
 SHARE = click.FloatRange(0, 1)
 PREDICTING = ("top", "threshold", "iou", "only")
-EVERYDAY = ("save", "output", "as_json", "top", "threshold", "iou", "only", "overwrite", "help")
+EVERYDAY = ("save", "output", "as_json", "top", "threshold", "iou", "only", "overwrite")
 
 
 class Run(click.Command):

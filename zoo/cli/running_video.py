@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -74,7 +74,7 @@ def _run_frames(
 
     count, results = 0, model.predict_each(frames(), **options)
     bar = progress_bar(total=video.frame_count, unit="frame", leave=False, disable=None if show_bar else True)
-    with closing(results), bar:
+    with bar:
         while True:
             try:
                 result = next(results, None)

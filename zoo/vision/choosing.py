@@ -110,6 +110,6 @@ def _for_8_bit_input(recipe: Recipe, port: Port) -> Recipe:
     if port.dtype == np.uint8:
         return replace(recipe, mean=ZEROS, std=LEVELS)
     if port.steps and recipe.output in ("ssd", "segmentation"):
-        mean, std = port.steps.offset / 255, 1 / (255 * port.steps.scale)
+        mean, std = port.steps.offset / 255, 1 / (255 * float(np.max(port.steps.scale)))
         return replace(recipe, mean=(mean, mean, mean), std=(std, std, std))
     return recipe

@@ -197,9 +197,16 @@ class _PixelReader(OutputReader):
         return Segmentation(ids, self.labels or tuple(map(str, range(max(last, 1) + 1))), photo)
 
 
+_READERS: dict[str, type[OutputReader]] = {
+    "features": _FeatureReader,
+    "classify": _ClassReader,
+    "detect": _BoxReader,
+    "segment": _PixelReader,
+}
+
+
 def reader_for(recipe: Recipe, shapes: Sequence[Shape], size: Pair, nhwc: bool) -> OutputReader:
-    readers = {"features": _FeatureReader, "classify": _ClassReader, "detect": _BoxReader, "segment": _PixelReader}
-    return readers[recipe.task](recipe, shapes, size, nhwc)
+    return _READERS[recipe.task](recipe, shapes, size, nhwc)
 
 
 def best_first(scores: np.ndarray, count: int) -> np.ndarray:

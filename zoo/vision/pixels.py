@@ -42,5 +42,5 @@ def _shared(image: Image.Image) -> np.ndarray:
     _, capsule = image.__arrow_c_array__()
     values = _open_capsule(capsule, b"arrow_array").contents.children[0].contents  # of a list of four for each pixel
     memory = (ctypes.c_uint8 * values.length).from_address(values.buffers[1] + values.offset)
-    memory.owner = capsule  # type: ignore[attr-defined]  # the pixels live as long as it does
+    memory.owner = capsule  # the pixels live as long as it does
     return np.frombuffer(memory, np.uint8)

@@ -76,7 +76,7 @@ class Detection:
     @property
     def mask(self) -> np.ndarray | None:
         """(height, width) booleans in the photo's pixels, if the model gives masks."""
-        return self._mask and self._mask.write(np.zeros(self._mask.photo[::-1], bool))
+        return None if self._mask is None else self._mask.write(np.zeros(self._mask.photo[::-1], bool))
 
     def to_json(self) -> dict[str, Any]:
         entry = {"id": self.id, "label": self.label, "score": self.score, "box": list(self.box)}
@@ -145,7 +145,7 @@ class Detections:
         from zoo.vision.drawing import draw_boxes, tint
 
         image = _canvas(self.photo, self.size)
-        for id, mask in zip(self.ids.tolist(), self._masks or (), strict=False):
+        for id, mask in reversed(list(zip(self.ids.tolist(), self._masks or (), strict=False))):  # the best on top
             tint(image, mask.patch(), mask.corner, id)
         draw_boxes(image, self.boxes, self.ids, [f"{printable(x.label)} {x.score:.0%}" for x in self], font)
         return image

@@ -58,7 +58,7 @@ class _Suppression:
         edges = self.edges.take(rivals, axis=1)
         winners = winners[self._may_overlap(self.edges.take(winners, axis=1), edges)]
         if len(winners) * len(rivals) <= _BLOCK**2 or len(rivals) == 1:
-            return self._overlap(winners, rivals).any(axis=0)
+            return np.logical_or.reduce(self._overlap(winners, rivals))
         most_spread = edges[np.ptp(edges, axis=1).argmax()]
         beaten = np.empty(len(rivals), bool)
         middle = len(rivals) // 2
