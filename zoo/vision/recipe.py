@@ -61,7 +61,7 @@ class Recipe:
             object.__setattr__(self, "labels", tuple(map(str, self.labels)))
         if self.size is not None:
             sides: tuple[Any, ...] = tuple(self.size) if np.iterable(self.size) else (self.size, self.size)
-            is_pair = len(sides) == 2 and all(isinstance(side, Integral) and side > 0 for side in sides)
+            is_pair = len(sides) == 2 and all(isinstance(side, Integral) and int(side) > 0 for side in sides)
             self._require("size", is_pair, "a side or (height, width), in pixels")
             object.__setattr__(self, "size", tuple(map(int, sides)))
 
