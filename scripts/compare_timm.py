@@ -54,15 +54,21 @@ def relative_error(found: np.ndarray, expected: np.ndarray) -> float:
 
 
 @main.command()
-def shapes() -> None:
-    """Compare every architecture's tensors by name and shape. Nothing is run."""
-    failures = 0
-    for name in (names := ours()):
+@click.argument("names", nargs=-1)
+def shapes(names: tuple[str, ...]) -> None:
+    """Compare each architecture's tensors by name and shape, and its heads and epsilons. Nothing is run."""
+    names, failures = names or tuple(ours()), 0
+    for name in names:
         with torch.device("meta"):
-            state = timm.create_model(name, num_classes=7).state_dict()
+            model = timm.create_model(name, num_classes=7)
+        state, design = model.state_dict(), architectures.find(name)
         theirs = {key: x.squeeze().shape for key, x in state.items() if not key.endswith("num_batches_tracked")}
-        parameters = architectures.find(name).graph(classes=7).parameters
+        parameters = design.graph(classes=7).parameters
         found = {pytorch_name(key, {}): tuple(n for n in x.shape if n > 1) for key, x in parameters.items()}
+        for setting, attribute in ("heads", "num_heads"), ("epsilon", "eps"):  # no shape shows these
+            if hasattr(design, setting):
+                found[setting] = (getattr(design, setting),)
+                theirs[setting] = tuple({getattr(x, attribute) for x in model.modules() if hasattr(x, attribute)})
         if differences := set(theirs.items()) ^ set(found.items()):
             click.echo(f"{name} differs in {min(differences)}")
             failures += 1
@@ -109,7 +115,8 @@ def random(names: tuple[str, ...], most_parameters: int, part: str, target: str,
         torch.manual_seed(0)
         model = random_model(name, 64)
         # Odd maps show faults of padding, and a transformer has its position embedding resampled.
-        size = (96, 128) if hasattr(model, "pos_embed") else (75, 90)
+        # timm's ResNets that halve by averaging take even maps alone.
+        size = (96, 128) if hasattr(model, "pos_embed") or re.search("resnex?taa", name) else (75, 90)
         x = torch.randn(2, 3, *size)
         with tempfile.TemporaryDirectory() as folder:
             timm.models.save_for_hf(model, folder, safe_serialization=True)

@@ -155,6 +155,7 @@ _EXCEPTIONS: dict[tuple[str, str], dict] = {
     ("vit_reg4_dinov2", "giant"): _DINOV2_GIANT,
     ("vit_gap", "medium"): {"layer_scale": True, "qkv_bias": False},
     ("vit_gap", "betwixt"): {"layer_scale": True, "qkv_bias": False},
+    ("vit_gap", "base"): {"heads": 16},
     ("vit_reg4_gap", "base"): {"layer_scale": False},
 }
 _NAME = re.compile(r"(vit|deit3?)_([a-z]+)(_distilled)?_patch(8|14|16|32)(\w*?)(?:_([1-9]\d\d))?(_miil)?")
