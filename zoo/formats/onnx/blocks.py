@@ -7,6 +7,7 @@ does not depend on the size, so later readings only copy it.
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from typing import cast
 
 from zoo.catalogue import plugins
 from zoo.compiler.origins import value_keys
@@ -27,21 +28,27 @@ Compute = Callable[[Node, list[Known]], dict[str, Known]]
 class Block:
     """`followers` read only the block's own tensors, and constants with one value or one for each channel."""
 
-    def __init__(self, followers: list[Node]) -> None:
-        self.followers = followers
+    def __init__(self, head: Node, followers: list[Node]) -> None:
+        self.head, self.followers = head, followers
         self.output = followers[-1].outputs[0]
         self._steps: list[Tensor] | None = None  # the simplified block, or none at all if it cannot be copied
         self._names: dict[Tensor, str] = {}
 
-    def after(self, head: Node, conv: Known, constants: dict[str, Known], compute: Compute) -> Value | None:
-        """The block's result, from that of its convolution. None if its nodes must be read one by one."""
-        if not isinstance(conv, Value) or not isinstance(conv.tensor.op, ops.Conv):
+    def result(self, values: dict[str, Known], compute: Compute) -> Value | None:
+        """None if its nodes must be read one by one."""
+        x = values.get(self.head.inputs[0])
+        if self._steps == [] or not isinstance(x, Value) or x.ndim != 4 or x.item[0] > 1:
             return None
+        if self._steps and not self.head.attributes.get("auto_pad", "").startswith("SAME"):
+            conv = x.named(self.head.name).on_maps(self._steps[0].op, *self._steps[0].inputs[1:])
+        else:  # the padding follows from the size
+            conv = cast(Value, compute(self.head, [values[name] for name in self.head.inputs])[self.head.outputs[0]])
         if self._steps is None:
-            self._steps = self._simplified(head, conv, constants, compute)
-        if not self._steps:
-            return None
-        first, *others = self._steps
+            self._steps = self._simplified(conv, values, compute)
+        return self._copy(conv) if self._steps else None
+
+    def _copy(self, conv: Value) -> Value:
+        first, *others = self._steps or ()
         last = Tensor(conv.tensor.op, (conv.tensor.inputs[0], *first.inputs[1:]), conv.tensor.type, self._names[first])
         copies = {first: last}
         for step in others:
@@ -49,10 +56,10 @@ class Block:
             last = copies[step] = Tensor(step.op, inputs, last.type, self._names[step])
         return Value(last, conv.shape, conv.order, conv.batch, conv.name)
 
-    def _simplified(self, head: Node, conv: Value, constants: dict[str, Known], compute: Compute) -> list[Tensor]:
+    def _simplified(self, conv: Value, constants: dict[str, Known], compute: Compute) -> list[Tensor]:
         source = input(conv.tensor.inputs[0].shape[1:])
         alone = replace(conv.tensor, inputs=(source, *conv.tensor.inputs[1:]))
-        values: dict[str, Known] = {head.outputs[0]: Value(alone, conv.shape, conv.order, conv.batch, conv.name)}
+        values: dict[str, Known] = {self.head.outputs[0]: Value(alone, conv.shape, conv.order, conv.batch, conv.name)}
         for node in self.followers:
             values |= compute(node, [values[name] if name in values else constants[name] for name in node.inputs])
         result = values[self.output]
@@ -76,7 +83,14 @@ def find_blocks(body: Body) -> dict[Node, Block]:
     blocks = {}
     for head in body.nodes:
         weights = body.constants.get(head.inputs[1]) if head.operator == "Conv" and len(head.inputs) > 1 else None
-        if weights is None or weights.ndim != 4 or isinstance(weights, Dequantized) or len(head.outputs) != 1:
+        is_fixed = all(name in body.constants for name in head.inputs[1:])
+        if (
+            weights is None
+            or not is_fixed
+            or weights.ndim != 4
+            or isinstance(weights, Dequantized)
+            or len(head.outputs) != 1
+        ):
             continue
         followers: list[Node] = []
         unread = Counter({head.outputs[0]: len(readers[head.outputs[0]]) + outputs[head.outputs[0]]})
@@ -84,7 +98,7 @@ def find_blocks(body: Body) -> dict[Node, Block]:
             followers.append(node)
             unread.subtract(name for name in node.inputs if name in unread)
             if not any(unread.values()):  # nothing outside needs any tensor before this one
-                blocks[head] = Block(followers.copy())
+                blocks[head] = Block(head, followers.copy())
             unread[node.outputs[0]] = len(readers[node.outputs[0]]) + outputs[node.outputs[0]]
     return blocks
 

@@ -168,9 +168,7 @@ class Reading:
                 continue
             with self.refusals.catching(node.operator, node.name, (), ()):
                 if self.lost.isdisjoint(node.reads):
-                    self.values.update(self._compute(node, body.needed))
-                    if node in self.blocks:
-                        self._copy_block(node, self.blocks[node])
+                    self.values.update(self._copy_block(node) or self._compute(node, body.needed))
                     continue
                 self._check_alone(node)
             self.lost.update(filter(None, node.outputs))
@@ -182,11 +180,14 @@ class Reading:
         if not is_known and node.operator not in _MEASURES:
             self.source.evaluation(node).check()
 
-    def _copy_block(self, head: Node, block: Block) -> None:
-        compute = partial(self.source.compute, needed=self.source.body.needed)
-        if result := block.after(head, self.values[head.outputs[0]], self.values, compute):
-            self.values[block.output] = result
-            self.copied.update(block.followers)
+    def _copy_block(self, node: Node) -> dict[str, Known] | None:
+        """The result of the block that starts at `node`, if there is one."""
+        if (block := self.blocks.get(node)) is None:
+            return None
+        if (result := block.result(self.values, partial(self.source.compute, needed=self.source.body.needed))) is None:
+            return None
+        self.copied.update(block.followers)
+        return {block.output: result}
 
     def _compute(self, node: Node, needed: frozenset[str]) -> dict[str, Known]:
         if missing := [name for name in node.reads if name not in self.values]:
