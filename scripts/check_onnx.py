@@ -18,8 +18,10 @@ import onnxruntime
 
 import zoo
 import zoo.onnx
+from zoo.graph import ops
 
 TOLERANCE = 1e-4  # of each output's range
+SMALLEST_RANGE = 0.01  # noise leaves some outputs flat, such as a text detector's
 BATCH = 3
 
 targets_option = click.option("--target", "targets", multiple=True, default=["neon"], show_default=True)
@@ -34,12 +36,8 @@ def main() -> None:
 @click.argument("paths", nargs=-1, required=True)
 @targets_option
 def files(paths: Sequence[str], targets: Sequence[str]) -> None:
-    """Each file, with no node left to another backend."""
-    finish(
-        compare(f"{path} on {target}", zoo.load(path, target, strict=True), path)
-        for path in paths
-        for target in targets
-    )
+    """Each file, on noise. Open sizes take their typical values. Ties in a TopK or an ArgMax can show as errors."""
+    finish(compare(f"{path} on {target}", zoo.load(path, target), path) for path in paths for target in targets)
 
 
 @main.command()
@@ -63,18 +61,42 @@ def compare_export(name: str, target: str) -> bool:
 
 def compare(title: str, model: zoo.Model, source: str | bytes) -> bool:
     session = onnxruntime.InferenceSession(source, providers=["CPUExecutionProvider"])
-    names = [info.name for info in session.get_inputs()]
     random = np.random.default_rng(0)
-    shapes = [[size if isinstance(size, int) else 1 for size in info.shape] for info in session.get_inputs()]
-    calls = [[random.standard_normal(shape, np.float32) for shape in shapes] for _ in range(BATCH)]
-    theirs = joined(session.run(None, dict(zip(names, call, strict=True))) for call in calls)
-    singles = joined(as_tuple(model(*call)) for call in calls)
-    batched = as_tuple(model(*joined(calls)))
-    error = np.max([np.abs(ours - other).max() / np.ptp(other) for ours, other in zip(singles, theirs, strict=True)])
-    alike = all(map(np.array_equal, singles, batched))
+    calls = [[noise(random, port.shape, port.dtype) for port in model.signature.inputs] for _ in range(BATCH)]
+    singles = [as_tuple(model(*call)) for call in calls]
+    error = max(largest_error(ours, run(session, call)) for ours, call in zip(singles, calls, strict=True))
+    alike = True
+    if any(0 in port.open_axes for port in model.signature.inputs):  # a node mixes the items
+        error = max(error, largest_error(as_tuple(model(*joined(calls))), run(session, joined(calls))))
+    elif all(port.shape and port.dtype != object for port in (*model.signature.inputs, *model.signature.outputs)):
+        alike = all(map(np.array_equal, joined(singles), as_tuple(model(*joined(calls)))))
     transposes = sum(node.op.kind == "transpose" for node in model.graph.nodes)
-    click.echo(f"{title}: error {error:.1e} of the range, batch equals single calls: {alike}, transposes: {transposes}")
-    return bool(alike and error <= TOLERANCE)
+    on_host = sum(isinstance(node.op, ops.Host) for node in model.graph.nodes)
+    counts = f"transposes: {transposes}, host nodes: {on_host}"
+    click.echo(f"{title}: error {error:.1e} of the range, batch equals single calls: {alike}, {counts}")
+    return alike and error <= TOLERANCE
+
+
+def noise(random: np.random.Generator, shape: Sequence[int], dtype: np.dtype) -> np.ndarray:
+    values = random.standard_normal(shape) if dtype.kind == "f" else random.integers(0, 128, shape)
+    return values.astype(dtype)
+
+
+def run(session: Any, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+    feed = zip(session.get_inputs(), arrays, strict=True)
+    return session.run(None, {info.name: x.astype(np.float16) if "float16" in info.type else x for info, x in feed})
+
+
+def largest_error(results: Sequence[np.ndarray], expected: Sequence[np.ndarray]) -> float:
+    """As a share of each output's range. Another shape, or a NaN, is an infinite error."""
+    errors = [0.0]
+    for ours, theirs in zip(results, expected, strict=True):
+        if ours.shape != theirs.shape:
+            return np.inf
+        if theirs.size:
+            wide = theirs.astype(np.float64)
+            errors.append(np.abs(ours - wide).max() / max(np.ptp(wide), SMALLEST_RANGE))
+    return float(np.nan_to_num(np.max(errors), nan=np.inf, posinf=np.inf))
 
 
 def as_tuple(result: Any) -> tuple[np.ndarray, ...]:

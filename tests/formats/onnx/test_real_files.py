@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageDraw
 
 import zoo
 from tests.formats.onnx import oracle
@@ -23,7 +23,7 @@ def test_agrees_with_onnx_runtime_alone_and_in_a_batch(data, name, target):
 # Each file's input at a size that it takes, and the pixels' largest value.
 SHIPPED = {
     "FastestDet": ((3, 352, 352), 1),
-    "SINet_Softmax": ((3, 320, 320), 1),
+    "SINet_Softmax": ((3, 320, 320), 1 / 64),
     "deeplabv3_tf2onnx": ((257, 257, 3), 1),
     "lyt_net_320x240": ((240, 320, 3), 1),
     "mlsd_320_tiny": ((320, 320, 4), 255),
@@ -42,6 +42,7 @@ def photo(data, shape, white):
     is_last = shape[2] <= 4
     (height, width), channels = (shape[:2], shape[2]) if is_last else (shape[1:], shape[0])
     image = Image.open(data / "darknet/person.jpg").convert("RGBA" if channels == 4 else "RGB").resize((width, height))
+    ImageDraw.Draw(image).text((8, 4), "Horse and dog", "black", font_size=20)  # for the models that read
     x = np.asarray(image, np.float32)[None] * np.float32(white / 255)
     return x if is_last else x.transpose(0, 3, 1, 2).copy()
 

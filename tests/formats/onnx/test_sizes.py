@@ -6,6 +6,10 @@ import pytest
 import zoo
 from tests.formats.onnx import oracle
 from tests.formats.onnx.building import build
+from zoo.formats.onnx import importer
+from zoo.formats.onnx.exporter import export_network
+from zoo.formats.onnx.files import open_file
+from zoo.loading import prepare
 from zoo.onnx import InferenceSession
 
 pytestmark = pytest.mark.filterwarnings("ignore::zoo.Notice")  # that a host node takes most of the time
@@ -90,6 +94,12 @@ def test_each_call_has_its_own_size(load, blocks):
         oracle.assert_agree(model(oracle.noise(*shape)), oracle.run(blocks, oracle.noise(*shape)))
     with pytest.raises(zoo.Error, match=r"multiples of 2, such as \(1, 4, 8, 6\)"):
         model(oracle.noise(1, 4, 7, 6))
+
+
+def test_an_export_does_not_pick_a_size(blocks):
+    network = importer.to_network(open_file(blocks.SerializeToString()))
+    with pytest.raises(zoo.Error, match=r"leaves some open.*--shape"):
+        export_network(network, prepare(network))
 
 
 def test_int8_ranges_serve_every_size(load, blocks):

@@ -45,10 +45,9 @@ class Block:
             conv = cast(Value, compute(self.head, [values[name] for name in self.head.inputs])[self.head.outputs[0]])
         if self._steps is None:
             self._steps = self._simplified(conv, values, compute)
-        return self._copy(conv) if self._steps else None
+        return self._copy(conv, *self._steps) if self._steps else None
 
-    def _copy(self, conv: Value) -> Value:
-        first, *others = self._steps or ()
+    def _copy(self, conv: Value, first: Tensor, *others: Tensor) -> Value:
         last = Tensor(conv.tensor.op, (conv.tensor.inputs[0], *first.inputs[1:]), conv.tensor.type, self._names[first])
         copies = {first: last}
         for step in others:

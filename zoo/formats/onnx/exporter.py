@@ -45,7 +45,8 @@ def export(
 
     def declare(name: str, x: Tensor) -> tuple[onnx.ValueInfoProto, Order]:
         item = x.shape[1:] if x.shape[:1] == (1,) else x.shape
-        order = CHANNELS_FIRST if layout == "nchw" and len(item) == 3 and not fixed_batch else plain(1 + len(item))
+        is_transposed = layout == "nchw" and len(item) == 3 and not fixed_batch
+        order = CHANNELS_FIRST if is_transposed else plain(1 + len(item))
         shape = item if fixed_batch else arrange((batch or "batch", *item), order)
         return helper.make_tensor_value_info(out.unique(name), onnx.TensorProto.FLOAT, shape), order
 
@@ -73,6 +74,9 @@ def export_network(
     network: Network, graph: Graph, layout: str | None = None, batch: int | None = None
 ) -> onnx.ModelProto:
     """`graph`, which was prepared from `network`, with its recipe and labels. By default, maps are NCHW."""
+    if network.resized:
+        remedy = "Choose them with shapes= or size=, which are --shape and --size on the command line."
+        raise Error(f"An export has fixed sizes, and this model leaves some open. {remedy}")
     # The graph of a model that has a layout of its own already takes arrays in it.
     transposed = not network.layout and layout != "nhwc"
     model = export(graph, layout="nchw" if transposed else "nhwc", batch=batch, fixed_batch=network.fixed_batch)

@@ -108,6 +108,41 @@ def grid_sample(
     return [total.transpose(0, 3, 1, 2)]
 
 
+def lstm(
+    x: Array,
+    weights: Array,
+    recurrent: Array,
+    bias: Array | None = None,
+    lengths: Array | None = None,
+    hidden: Array | None = None,
+    cell: Array | None = None,
+    peepholes: Array | None = None,
+    *,
+    direction: str = "forward",
+    layout: int = 0,
+    **checked_already: Any,
+) -> list[Array] | None:
+    """With the input's products made for all steps at once, and both directions taken side by side."""
+    if layout or peepholes is not None:
+        return None
+    strides = {"forward": [1], "reverse": [-1], "bidirectional": [1, -1]}[direction]
+    size = recurrent.shape[-1]
+    from_input = np.stack([x[::stride] @ matrix.T for stride, matrix in zip(strides, weights, strict=True)], axis=1)
+    if bias is not None:
+        from_input += bias.reshape(len(strides), 2, 1, 4 * size).sum(axis=1)
+    zeros = np.zeros((len(strides), x.shape[1], size), x.dtype)
+    hidden, cell = zeros if hidden is None else hidden, zeros if cell is None else cell
+    recurrent, states = recurrent.transpose(0, 2, 1), []
+    for gates in from_input:  # in the order: input, output, forget, candidate
+        gates += hidden @ recurrent
+        opened = 1 / (1 + np.exp(-gates[..., : 3 * size]))
+        cell = opened[..., 2 * size :] * cell + opened[..., :size] * np.tanh(gates[..., 3 * size :])
+        hidden = opened[..., size : 2 * size] * np.tanh(cell)
+        states.append(hidden)
+    in_turn = np.stack(states)
+    return [np.stack([in_turn[::stride, way] for way, stride in enumerate(strides)], axis=1), hidden, cell]
+
+
 def _scalar(given: Array | None, default: float) -> Any:
     return default if given is None or not given.size else given.item()
 
@@ -131,6 +166,7 @@ SHAPE_ARITHMETIC: dict[str, Callable[..., Any]] = {
 # Each gives its results, or None to leave these operands to the evaluator.
 QUICKER: dict[str, Callable[..., list[Array] | None]] = {
     "GridSample": grid_sample,
+    "LSTM": lstm,
     "NonMaxSuppression": non_max_suppression,
     "TopK": top_k,
 }

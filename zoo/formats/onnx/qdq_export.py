@@ -11,7 +11,10 @@ from zoo.graph import Graph, Quantization, Tensor, apply, digest_of, lazy_consta
 
 
 def rounded(out: Writer, x: str, steps: Quantization) -> str:
-    scale, zero_point = out.constant(np.float32(steps.scale)), _integers(out, np.array(steps.offset, np.uint8))
+    scale, zero_point = (
+        out.constant(np.array(steps.scale, np.float32)),
+        _integers(out, np.array(steps.offset, np.uint8)),
+    )
     return out.emit("DequantizeLinear", out.emit("QuantizeLinear", x, scale, zero_point), scale, zero_point)
 
 
