@@ -53,6 +53,13 @@ def test_a_stored_folder_gives_what_it_gave(name):
     np.testing.assert_allclose(results(stored(name)), RESULTS["outputs"][name], rtol=1e-4, atol=1e-5)
 
 
+@pytest.mark.parametrize("name", ["spelt", "mixed"])
+def test_a_folder_of_format_2_gives_what_it_gave(name):
+    folder = HERE.with_name("format-2")
+    model = zoo.load(MODELS[name], "reference", weights=folder / name, dtype="int8")
+    np.testing.assert_allclose(results(model), json.loads((folder / "results.json").read_text())[name], rtol=1e-5)
+
+
 @pytest.mark.parametrize("name", SPELT)
 def test_recovered_operators_leave_each_layer_its_scales(name):
     """The roundings inside those operators are gone, so a result may move by about as much as int8 had moved it."""
