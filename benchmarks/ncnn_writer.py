@@ -31,7 +31,7 @@ def trunk(graph: Graph) -> Graph:
         if all(x in kept for x in node.inputs if x.batched) and _layer(node):
             kept[node] = None
         elif node.multiplies:
-            raise Unsupported(f"the converter lacks {node.name!r} or a layer before it")
+            raise Unsupported("the converter lacks one of its layers")
     return Graph(start, [x for x in kept if x in graph.outputs or any(y not in kept for y in graph.readers[x])])
 
 

@@ -83,14 +83,19 @@ class Worker:
 
 
 def relative_error(outputs: Sequence[np.ndarray], expected: Sequence[np.ndarray]) -> float:
-    """The worst output's relative L2 error, on the first item of the batch."""
+    """The worst output's relative L2 error, on the first item of the batch. For class numbers, the share that differ."""
     errors = []
     for x, y in zip(outputs, expected, strict=True):
         found, wanted = np.ravel(x)[: y.size].astype(np.float64), y.ravel().astype(np.float64)
         if found.size < wanted.size:
             return float("inf")
-        errors.append(np.linalg.norm(found - wanted) / max(np.linalg.norm(wanted), SMALLEST_OUTPUT * y.size**0.5, 1e-9))
-    return float(np.max(errors))
+        if not y.size:
+            continue
+        if y.dtype.kind == "i":
+            errors.append(np.mean(found != wanted))
+        else:
+            errors.append(np.linalg.norm(found - wanted) / max(np.linalg.norm(wanted), SMALLEST_OUTPUT * y.size**0.5))
+    return float(np.max(errors, initial=0))
 
 
 def _at_new_sizes(x: np.ndarray) -> Iterator[tuple[np.ndarray]]:

@@ -99,6 +99,10 @@ def test_a_wrong_answer_does_not_count(tmp_path, dtype, contestant, factor):
         race._check(race.Result(), {"error": relative_error([right * factor], [right]), "way": "batch"}, limit)
 
 
+def test_class_numbers_are_judged_by_how_many_differ():
+    assert relative_error([np.array([[0, 0, 15, 20]])], [np.array([[0, 0, 15, 0]])]) == 0.25
+
+
 def test_the_summary_has_the_geometric_mean_and_the_worst_row():
     times = {"ahead": (1, 8), "behind": (2, 1), "alone": (1, None)}
     rows = [
