@@ -83,7 +83,7 @@ class Worker:
 
 
 def relative_error(outputs: Sequence[np.ndarray], expected: Sequence[np.ndarray]) -> float:
-    """The worst output's relative L2 error, on the first item of the batch. For class numbers, the share that differ."""
+    """The worst output's relative L2 error, on the batch's first item. For class numbers, the share that differ."""
     errors = []
     for x, y in zip(outputs, expected, strict=True):
         found, wanted = np.ravel(x)[: y.size].astype(np.float64), y.ravel().astype(np.float64)

@@ -148,7 +148,7 @@ def every_kind_of_layer():
     x = g.max_pool(g.relu(g.conv(image, "stem", 64, 3, padding=1)), 2)
     x = g.swish(g.conv(x, "wide", 64, 3, padding=1)) + x
     x = g.conv(g.relu6(g.conv(x, "depthwise", 64, 3, padding=1, groups=64)), "pointwise", 32, 1)
-    x = g.concat([x * g.sigmoid(x), g.conv(x, "grouped", 32, 3, padding=1, groups=8)])
+    x = g.concat([x - g.tanh(x), g.conv(x, "grouped", 32, 3, padding=1, groups=8)])
     x = g.resize(g.pad(g.transpose(x, (0, 2, 1, 3)), 1), (9, 9))
     return g.Graph(image, g.softmax(g.fully_connected(g.flatten(g.average_pool(x)), "logits", 10)))
 
