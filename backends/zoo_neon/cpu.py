@@ -8,10 +8,15 @@ from typing import NamedTuple
 
 from llvmlite import binding
 
+import zoo
+
 ARM = platform.machine().lower() in ("aarch64", "arm64")
 X86 = platform.machine().lower() in ("x86_64", "amd64")
 _AT_HWCAP, _AT_HWCAP2 = 16, 26
 _ARM_CAPABILITY_BITS = {"dotprod": (_AT_HWCAP, 20), "bf16": (_AT_HWCAP2, 14), "i8mm": (_AT_HWCAP2, 13)}
+_APPLE_NAMES = {"dotprod": b"FEAT_DotProd", "bf16": b"FEAT_BF16", "i8mm": b"FEAT_I8MM"}
+_ARCH_PRCTL, _REQUEST_PERMISSION, _TILE_DATA = 158, 0x1023, 18
+_AMX_FEATURES = ("amx-tile", "amx-bf16", "amx-int8")
 
 
 class VectorSet(NamedTuple):
@@ -35,15 +40,35 @@ def _features() -> str:
         return binding.get_host_cpu_features().flatten()
     if not ARM:
         return ""
-    if sys.platform != "linux":
-        return "+neon,+dotprod" if sys.platform == "darwin" else "+neon"
-    # LLVM does not report these. Linux does, and only if every core of a big.LITTLE CPU has them.
-    getauxval = ctypes.CDLL(None).getauxval
-    features = ["+neon", "-sve"]
-    for name, (capabilities, bit) in _ARM_CAPABILITY_BITS.items():
-        present = getauxval(capabilities) & (1 << bit)
-        features.append(f"+{name}" if present else f"-{name}")
-    return ",".join(features)
+    optional = [f"+{name}" if _arm_has(name) else f"-{name}" for name in _ARM_CAPABILITY_BITS]
+    return ",".join(["+neon", "-sve", *optional])
+
+
+def _arm_has(feature: str) -> bool:
+    """LLVM does not report these. The system does, and only if every core of a big.LITTLE CPU has them."""
+    if sys.platform == "linux":
+        capabilities, bit = _ARM_CAPABILITY_BITS[feature]
+        return bool(ctypes.CDLL(None).getauxval(capabilities) & (1 << bit))
+    if sys.platform == "darwin":
+        present = ctypes.c_int32(0)  # and so it stays if the system is too old to know the name
+        size = ctypes.c_size_t(ctypes.sizeof(present))
+        name = b"hw.optional.arm." + _APPLE_NAMES[feature]
+        ctypes.CDLL(None).sysctlbyname(name, ctypes.byref(present), ctypes.byref(size), None, ctypes.c_size_t(0))
+        return bool(present.value)
+    return False
+
+
+def _amx() -> str | None:
+    """Linux grants the tile registers to a process that asks, with all of its threads and forked children."""
+    wish = os.environ.get("ZOO_AMX") or "on"
+    if wish not in ("on", "off", "emulated"):
+        raise zoo.Error(f"ZOO_AMX is {wish!r}. Set it to on, off or emulated.")
+    if wish == "emulated":
+        return "emulated"
+    if wish == "off" or sys.platform != "linux" or not has(*_AMX_FEATURES):
+        return None
+    refused = ctypes.CDLL(None).syscall(*map(ctypes.c_long, (_ARCH_PRCTL, _REQUEST_PERMISSION, _TILE_DATA)))
+    return None if refused else "native"
 
 
 def has(*features: str) -> bool:
@@ -63,3 +88,4 @@ FEATURES = _features()
 _ENABLED = {feature[1:] for feature in FEATURES.split(",") if feature.startswith("+")}
 VECTORS = _vector_set()
 LANES = VECTORS.lanes
+AMX = _amx()

@@ -6,7 +6,7 @@ from zoo.backend.integers import ceil_div, may_overflow_int32, round_up
 from zoo.backend.interface import API_VERSION, Backend, Executable, Settings, Step
 from zoo.backend.resampler import FRACTION_BITS, Resampler, Taps
 from zoo.backend.views import View, row_major_strides, strided_copies
-from zoo.backend.winograd import WINOGRAD_POINTS, Matrix, winograd_matrices
+from zoo.backend.winograd import WINOGRAD_POINTS, Matrix, WinogradMatrices, winograd_matrices
 from zoo.host import cache
 from zoo.host.environment import home
 from zoo.host.files import write_whole
@@ -26,6 +26,7 @@ __all__ = [
     "Step",
     "Taps",
     "View",
+    "WinogradMatrices",
     "announced",
     "cache",
     "ceil_div",

@@ -3,23 +3,43 @@
 from functools import cache
 
 from zoo.graph import DType
+from zoo_neon import cpu
 from zoo_neon.instructions.base import Instruction
 from zoo_neon.instructions.bfdot import Bfdot
+from zoo_neon.instructions.bfmmla import Bfmmla
 from zoo_neon.instructions.fma import Fma
 from zoo_neon.instructions.lanewise import Lanewise
 from zoo_neon.instructions.mla import Mla
 from zoo_neon.instructions.sdot import Sdot
+from zoo_neon.instructions.usmmla import Usmmla
 from zoo_neon.instructions.vdpbf16ps import Vdpbf16ps
 from zoo_neon.instructions.vpdpbusd import Vpdpbusd
-from zoo_neon.instructions.vpmaddwd import Vpmaddwd
+from zoo_neon.instructions.vpdpwssd import Vpdpwssd
+from zoo_neon.instructions.vpmaddwd import Vpmaddwd, VpmaddwdOnShorts
 
-QUICKEST_FIRST: list[type[Instruction]] = [Vpdpbusd, Sdot, Vpmaddwd, Mla, Vdpbf16ps, Bfdot, Fma]
+QUICKEST_FIRST: list[type[Instruction]] = [
+    *(Vpdpbusd, Usmmla, Sdot, Vpdpwssd, VpmaddwdOnShorts, Vpmaddwd, Mla),
+    *(Vdpbf16ps, Bfmmla, Bfdot, Fma),
+]
 
 
 @cache
 def available(dtype: DType) -> tuple[Instruction, ...]:
     """Those that this CPU has for maps of `dtype`, quickest first. The last suits every layer."""
-    return tuple(kind(dtype) for kind in QUICKEST_FIRST if kind.runs(dtype))
+    return tuple(kind(dtype) for kind in QUICKEST_FIRST if kind.runs(dtype) and not kind.reads_shorts)
+
+
+@cache
+def for_shorts() -> Instruction | None:
+    """The quickest that multiplies 16-bit integers."""
+    return next((kind(DType.U8) for kind in QUICKEST_FIRST if kind.runs(DType.U8) and kind.reads_shorts), None)
+
+
+def is_widened(dtype: DType) -> bool:
+    """Whether it is a 16-bit type that this CPU can only multiply in f32."""
+    if dtype == DType.BF16:
+        return not cpu.AMX and isinstance(available(dtype)[0], Fma)
+    return dtype == DType.F16
 
 
 def for_gemm(dtype: DType, inputs: int, outputs: int) -> Instruction:

@@ -28,6 +28,7 @@ class Instruction(ABC):
     name: ClassVar[str]
     depth: ClassVar[int]
     input_shift: ClassVar[int] = 0  # taken off each stored input before it is multiplied; the bias makes up for it
+    reads_shorts: ClassVar[bool] = False  # its inputs are not a map's bytes, but 16-bit integers made from those
 
     @staticmethod
     @abstractmethod
@@ -45,8 +46,12 @@ class Instruction(ABC):
         return self.dtype.storage
 
     @property
+    def input_bytes(self) -> int:
+        return 2 if self.reads_shorts else self.dtype.storage.itemsize
+
+    @property
     def word_bytes(self) -> int:
-        return self.depth * self.dtype.storage.itemsize
+        return self.depth * self.input_bytes
 
     @property
     def vector_bytes(self) -> int:
@@ -99,9 +104,6 @@ class Instruction(ABC):
 
     # The inner step. These emit code.
 
-    def configure(self, rows: int, vectors: int) -> None:  # noqa: B027 - optional
-        """Whatever must come once before a kernel's loops."""
-
     @abstractmethod
     def start(self, initial: Sequence[Value], rows: int) -> Tile:
         """Accumulators in which each of `rows` pixels begins with these vectors."""
@@ -118,4 +120,15 @@ class Instruction(ABC):
 
     @abstractmethod
     def sums(self, tile: Tile) -> list[list[Value]]:
-        """For each pixel, vectors of neighbouring output channels."""
+        """For each pixel, vectors of neighbouring output channels. There may be more pixels than were asked for."""
+
+
+class SignedByteWeights(Instruction):
+    @property
+    def weight_storage(self) -> np.dtype:
+        return np.dtype(np.int8)
+
+    def weight_offset(self, weights: np.ndarray) -> int:
+        too_high = max(0, int(weights.max(initial=0)) - 127)
+        too_low = max(0, -128 - int(weights.min(initial=0)))
+        return too_low - too_high

@@ -4,14 +4,13 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from typing import ClassVar
 
-import numpy as np
 from llvmlite import ir
 
 from zoo.backend import ceil_div, round_up
 from zoo.graph import DType
 from zoo_neon import cpu
 from zoo_neon.cpu import LANES, VECTORS
-from zoo_neon.instructions.base import Instruction, Tile
+from zoo_neon.instructions.base import Instruction, SignedByteWeights, Tile
 from zoo_neon.vectors.llvmlite_internals import set_target_features
 from zoo_neon.vectors.simd import load
 from zoo_neon.vectors.values import I8, I32, Value, builder, call
@@ -80,7 +79,7 @@ class Lanewise(Instruction):
         for address, row in zip(words, tile, strict=True):
             word = self.broadcast(address)
             if tail:
-                word &= (1 << (8 * tail * self.dtype.storage.itemsize)) - 1
+                word &= (1 << (8 * tail * self.input_bytes)) - 1
             updated.append([self.multiply_add(sums, word, vector) for sums, vector in zip(row, vectors, strict=True)])
         return updated
 
@@ -101,22 +100,13 @@ class DotProduct(Lanewise):
         return call(self.intrinsic, sums.type, sums, words.view(self.element, count), weights.view(self.element, count))
 
 
-class ByteDotProduct(DotProduct):
+class ByteDotProduct(SignedByteWeights, DotProduct):
     """Four bytes times four signed bytes."""
 
     depth = 4
     element = I8
     takes_as_stored = DType.I8
     FEWEST_OUTPUTS_TO_SKIP = 1024  # four bytes are too seldom all zero to repay the count for fewer
-
-    @property
-    def weight_storage(self) -> np.dtype:
-        return np.dtype(np.int8)
-
-    def weight_offset(self, weights: np.ndarray) -> int:
-        too_high = max(0, int(weights.max(initial=0)) - 127)
-        too_low = max(0, -128 - int(weights.min(initial=0)))
-        return too_low - too_high
 
     def skipping_tile(self, inputs: int, outputs: int) -> tuple[int, int] | None:
         return super().skipping_tile(inputs, outputs) if outputs >= self.FEWEST_OUTPUTS_TO_SKIP else None

@@ -15,4 +15,5 @@ class Vdpbf16ps(DotProduct):
 
     @staticmethod
     def runs(dtype: DType) -> bool:
-        return dtype == DType.BF16 and cpu.has("avx512bf16")
+        is_intel = cpu.has("amx-tile") or cpu.NAME == "cooperlake"  # where it is no quicker than widening for `fma`
+        return dtype == DType.BF16 and cpu.has("avx512bf16") and not is_intel

@@ -6,16 +6,18 @@ from zoo.graph import DType
 from zoo_neon import cpu
 from zoo_neon.cpu import LANES, VECTORS
 from zoo_neon.instructions.lanewise import Lanewise
-from zoo_neon.vectors.simd import load
+from zoo_neon.vectors.simd import constant, load
 from zoo_neon.vectors.values import I8, I16, I32, Value, call
 
 _INTRINSICS = {cpu.AVX512: "llvm.x86.avx512.pmaddw.d.512", cpu.AVX2: "llvm.x86.avx2.pmadd.wd"}
+_BYTE_SHUFFLES = {cpu.AVX512: "llvm.x86.avx512.pshuf.b.512", cpu.AVX2: "llvm.x86.avx2.pshuf.b"}
+_WIDEN_TWO_BYTES = int.from_bytes(bytes([0, 0x80, 1, 0x80]), "little", signed=True)  # a shuffle, in which 0x80 is zero
 
 
-class Vpmaddwd(Lanewise):
+class VpmaddwdOnShorts(Lanewise):
     name = "vpmaddwd"
     depth = 2
-    takes_widened = True  # the high half of a widened byte is zero
+    reads_shorts = True
 
     @staticmethod
     def runs(dtype: DType) -> bool:
@@ -25,9 +27,18 @@ class Vpmaddwd(Lanewise):
     def weight_storage(self) -> np.dtype:
         return np.dtype(np.int16)
 
-    def broadcast(self, address: Value) -> Value:
-        pairs = load(address, I16).splat(LANES).view(I8, 2 * LANES)
-        return pairs.convert("zext", I16).view(I32, LANES)
-
     def multiply_add(self, sums: Value, words: Value, weights: Value) -> Value:
         return sums + call(_INTRINSICS[VECTORS], sums.type, words.view(I16, 2 * LANES), weights.view(I16, 2 * LANES))
+
+
+class Vpmaddwd(VpmaddwdOnShorts):
+    """On bytes, which are widened as they are loaded."""
+
+    reads_shorts = False
+    takes_widened = True  # the high half of a widened byte is zero
+
+    def broadcast(self, address: Value) -> Value:
+        """Four bytes are broadcast by the load alone, where two would take a shuffle more."""
+        four, order = load(address, I32).splat(LANES), constant(I32, _WIDEN_TWO_BYTES, LANES)
+        four, order = four.view(I8, 4 * LANES), order.view(I8, 4 * LANES)
+        return call(_BYTE_SHUFFLES[VECTORS], four.type, four, order).view(I32, LANES)

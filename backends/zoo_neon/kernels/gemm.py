@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from zoo.graph import DType
 from zoo_neon.contracts.epilogue import EpilogueArguments
 from zoo_neon.contracts.gemm import Gemm, GemmArguments
 from zoo_neon.contracts.indirection import Source
@@ -13,7 +14,7 @@ from zoo_neon.kernels.staging import unrolled
 from zoo_neon.vectors import simd
 from zoo_neon.vectors.numbers import sums_of
 from zoo_neon.vectors.simd import at_most, load, where
-from zoo_neon.vectors.values import Value
+from zoo_neon.vectors.values import F32, Value
 
 
 def gemm(spec: Gemm) -> Callable[..., None]:
@@ -23,10 +24,6 @@ def gemm(spec: Gemm) -> Callable[..., None]:
     rows_per_tile, taps_per_line = (1, sources_per_line) if spec.reads else (spec.rows, 1)
     width, partial_words = spec.vectors * LANES, 1 if spec.tail else 0
     word_bytes, step_bytes = instruction.word_bytes, slides * spec.vectors * instruction.vector_bytes
-
-    @unrolled
-    def configure() -> None:
-        instruction.configure(spec.rows, spec.vectors)
 
     @unrolled
     def start(epilogue: EpilogueArguments, channel: Value) -> Tile:
@@ -76,13 +73,14 @@ def gemm(spec: Gemm) -> Callable[..., None]:
 
     @unrolled
     def finish(p: GemmArguments, tile: Tile, row: Value, last: Value, channel: Value, count: Value) -> None:
-        rows = instruction.sums(tile)
+        rows = instruction.sums(tile)[: spec.rows]
+        if spec.epilogue.dtype == DType.F32:  # integer sums too are then stored as they are
+            rows = [[total.view(F32) for total in totals] for totals in rows]
         if spec.row_sums:
             rows = [[total - row_sum for total in totals] for *totals, row_sum in rows]
         Writer(spec.epilogue, p.epilogue).tile(rows, targets(p, row, last), channel, count)
 
     def kernel(p: GemmArguments, first_row: int, stop_row: int, first_panel: int, stop_panel: int) -> None:
-        configure()
         # The next panel is prefetched at the pace that has it in cache as this one ends.
         pace = step_bytes * rows_per_tile // (stop_row - first_row) + 1
         for panel in range(first_panel, stop_panel):

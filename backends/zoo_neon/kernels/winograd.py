@@ -3,52 +3,64 @@
 from collections.abc import Callable, Iterator, Sequence
 
 from zoo.backend import Matrix
+from zoo.graph import DType
 from zoo_neon.contracts.winograd import (
+    EXACT_TRANSFORMS,
+    ExactTransform,
     WinogradInput,
     WinogradInputArguments,
     WinogradOutput,
     WinogradOutputArguments,
+    matrices_for,
 )
 from zoo_neon.cpu import LANES
 from zoo_neon.kernels.epilogue import Writer
 from zoo_neon.kernels.indirection import locate
 from zoo_neon.kernels.staging import unrolled
 from zoo_neon.vectors import simd
-from zoo_neon.vectors.numbers import load_wide
+from zoo_neon.vectors.numbers import load_wide, sums_of
 from zoo_neon.vectors.simd import fma, load
-from zoo_neon.vectors.values import F32, Value
+from zoo_neon.vectors.values import I8, I16, Value
 
 
 def winograd_input(spec: WinogradInput) -> Callable[..., None]:
-    side, itemsize = len(spec.transform[0]), spec.dtype.storage.itemsize
+    matrix, itemsize = matrices_for(spec.dtype, spec.tile).input, spec.dtype.storage.itemsize
+    positions, out_itemsize = len(matrix) ** 2, 2 if spec.dtype == DType.U8 else 4
+    lanes = LANES * 4 // out_itemsize
+
+    def load_inputs(address: Value) -> Value:
+        if spec.dtype == DType.U8:
+            return load(address, I8, lanes).convert("zext", I16)
+        return load_wide(address, spec.dtype)
 
     @unrolled
     def find(p: WinogradInputArguments, tile: Value) -> list[Value]:
-        return [locate(p.source, tile, index) for index in range(side * side)]
+        return [locate(p.source, tile, index) for index in range(positions)]
 
     @unrolled
     def transform(p: WinogradInputArguments, pixels: list[Value], out: Value, channel: Value) -> None:
-        values = _both_ways(spec.transform, lambda index: load_wide(pixels[index] + channel * itemsize, spec.dtype))
-        for position, value in values:
-            simd.store(out + channel * 4 + position * p.position_stride, value)
+        for position, value in _both_ways(matrix, lambda index: load_inputs(pixels[index] + channel * itemsize)):
+            simd.store(out + channel * out_itemsize + position * p.position_stride, value)
 
     def kernel(p: WinogradInputArguments, first_tile: int, stop_tile: int, first: int, stop: int) -> None:
         for tile in range(first_tile, stop_tile):
             pixels, out = find(p, tile), p.out + (tile - first_tile) * p.tile_pitch
-            for channel in range(first, stop, LANES):
+            for channel in range(first, stop, lanes):
                 transform(p, pixels, out, channel)
 
     return kernel
 
 
 def winograd_output(spec: WinogradOutput) -> Callable[..., None]:
-    pixels = len(spec.transform) ** 2
+    dtype = spec.epilogue.dtype
+    matrix, sums, pixels = matrices_for(dtype, spec.tile).output, sums_of(dtype), spec.tile**2
 
     @unrolled
     def transform(p: WinogradOutputArguments, tile: Value, products: Value, channel: Value, count: Value) -> None:
-        writer, bias = Writer(spec.epilogue, p.epilogue), load(p.epilogue.bias + channel * 4, F32, LANES)
-        values = _both_ways(spec.transform, lambda index: load(products + index * p.position_stride, F32, LANES))
-        for pixel, value in values:
+        writer, bias = Writer(spec.epilogue, p.epilogue), load(p.epilogue.bias + channel * 4, sums, LANES)
+        for pixel, value in _both_ways(matrix, lambda index: load(products + index * p.position_stride, sums, LANES)):
+            if dtype == DType.U8:
+                value = _without_gain(value, EXACT_TRANSFORMS[spec.tile])
             writer.tile([[value + bias]], [simd.table_entry(p.targets, tile * pixels + pixel)], channel, count)
 
     def kernel(p: WinogradOutputArguments, first_tile: int, stop_tile: int, first: int, stop: int) -> None:
@@ -58,6 +70,11 @@ def winograd_output(spec: WinogradOutput) -> Callable[..., None]:
                 transform(p, tile, products + (channel - first) * 4, channel, stop - channel)
 
     return kernel
+
+
+def _without_gain(sums: Value, transform: ExactTransform) -> Value:
+    odd_part = transform.gain >> transform.spare_bits
+    return (sums * pow(odd_part, -1, 2**32)) >> transform.spare_bits
 
 
 def _both_ways(matrix: Matrix, element: Callable[[int], Value]) -> Iterator[tuple[int, Value]]:

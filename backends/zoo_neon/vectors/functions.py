@@ -3,7 +3,9 @@
 import math
 from collections.abc import Callable, Sequence
 
+from zoo.graph import DType
 from zoo_neon import cpu
+from zoo_neon.vectors.numbers import narrow, widen
 from zoo_neon.vectors.simd import at_least, at_most, clamp, constant, fma, is_nan, lanewise, where
 from zoo_neon.vectors.values import F32, I16, I32, Value, call
 
@@ -147,6 +149,8 @@ UNARY: dict[str, Callable[[Value, Value, Value], Value]] = {
     "linear": lambda x, a, b: a * x + b,
     "log": lambda x, a, b: log(x),
     "power": power,
+    "round_to_bf16": lambda x, a, b: widen(narrow(x, DType.BF16), DType.BF16),
+    "round_to_f16": lambda x, a, b: widen(narrow(x, DType.F16), DType.F16),
     "sigmoid": lambda x, a, b: _logistic(x.like(1.0), x * -LOG2_E),
     "softplus": lambda x, a, b: softplus(x),
     "sqrt": lambda x, a, b: lanewise("sqrt", x),

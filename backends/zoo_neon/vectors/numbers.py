@@ -31,6 +31,10 @@ def load_wide(address: Value | list[Value], dtype: DType, lanes: int = LANES) ->
     """Stored values in 32-bit lanes: floats as float32, and bytes as int32. A list has an address for each lane."""
     element = _STORED[dtype]
     stored = load(address, element, lanes) if isinstance(address, Value) else simd.collect(address, element)
+    return widen(stored, dtype)
+
+
+def widen(stored: Value, dtype: DType) -> Value:
     if dtype == DType.F32:
         return stored
     if dtype == DType.F16 and _CONVERTS_F16:
@@ -42,7 +46,7 @@ def load_wide(address: Value | list[Value], dtype: DType, lanes: int = LANES) ->
 
 
 def narrow(wide: Value, dtype: DType) -> Value:
-    """The reverse of `load_wide`, as `zoo.graph.encode` rounds."""
+    """The reverse of `widen`, as `zoo.graph.encode` rounds."""
     if dtype == DType.F32:
         return wide
     if dtype == DType.U8:
