@@ -3,6 +3,7 @@
 from zoo.backend import Group, fuse
 from zoo.graph import Graph, ops
 from zoo_neon.planning.context import Context
+from zoo_neon.planning.layers.amx import AmxConvolution, choose_amx
 from zoo_neon.planning.layers.base import Layer
 from zoo_neon.planning.layers.convolution import Convolution, Deconvolution
 from zoo_neon.planning.layers.direct import DirectConvolution
@@ -22,6 +23,8 @@ def lower(region: Graph, context: Context) -> list[Layer]:
 
 
 def _layer(group: Group, context: Context) -> Layer:
+    if amx := choose_amx(group.head, context):
+        return AmxConvolution(group, context, amx)
     match group.head.op:
         case ops.Conv():
             return _convolution(group, context)
