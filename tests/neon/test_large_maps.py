@@ -8,6 +8,7 @@ from tests.neon.checks import verify
 from zoo import graph
 from zoo.graph import DType, conv, deconv, depthwise_conv, fully_connected, hints, max_pool, relu
 from zoo.testing import Case
+from zoo_neon.cpu import LANES
 
 THREADS = (2, 4, 7, 16)
 
@@ -88,3 +89,15 @@ def test_the_mean_of_a_large_flat_map_does_not_drift():
     x = graph.input((512, 512, 2))
     mean = zoo.load(graph.Graph(x, graph.average_pool(x)))(np.full(x.shape, 0.1, np.float32))
     np.testing.assert_allclose(mean, 0.1, rtol=2e-5)
+
+
+@pytest.mark.parametrize(
+    ("size", "dtype", "per_tensor"),
+    [(2, DType.F32, False), ((3, 2), DType.U8, False), (2, DType.U8, True)],
+)
+def test_a_deconvolution_to_few_channels_takes_every_phase_at_once(size, dtype, per_tensor):
+    def build(x):
+        return graph.concat([relu(deconv(x, name, max(1, LANES // 4 - 1), size, stride=size)) for name in "ab"])
+
+    case = Case("subpixel", build, [(23, 19, 24)], batch=3, dtype=dtype, per_tensor=per_tensor)
+    assert "pixel shuffle" in verify(case)[0]

@@ -5,7 +5,8 @@ from zoo.graph import Graph, ops
 from zoo_neon.planning.context import Context
 from zoo_neon.planning.layers.amx import AmxConvolution, choose_amx
 from zoo_neon.planning.layers.base import Layer
-from zoo_neon.planning.layers.convolution import Convolution, Deconvolution
+from zoo_neon.planning.layers.convolution import Convolution
+from zoo_neon.planning.layers.deconvolution import Deconvolution, SubpixelConvolution
 from zoo_neon.planning.layers.direct import DirectConvolution
 from zoo_neon.planning.layers.elementwise import Arithmetic, Movement
 from zoo_neon.planning.layers.gathering import AnyDepthwise, Pooling, Reduction, Resizing
@@ -30,6 +31,8 @@ def _layer(group: Group, context: Context) -> Layer:
             return _convolution(group, context)
         case ops.MatMul():
             return Convolution(group, context)
+        case ops.Deconv() if SubpixelConvolution.suits(group):
+            return SubpixelConvolution(group, context)
         case ops.Deconv():
             return Deconvolution(group, context)
         case ops.BatchMatMul():

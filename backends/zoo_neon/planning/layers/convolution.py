@@ -1,7 +1,4 @@
-"""Convolution, its transpose and the matrix product, on the tiled kernel."""
-
-from itertools import product
-from typing import NamedTuple
+"""Convolution and the matrix product, on the tiled kernel."""
 
 from zoo.backend import Group, ceil_div, round_up
 from zoo.graph import Tensor, ops
@@ -14,7 +11,7 @@ from zoo_neon.planning.addresses import Place
 from zoo_neon.planning.context import Context
 from zoo_neon.planning.epilogue import EpiloguePlan
 from zoo_neon.planning.gemm import Multiplication, gemm_cycles
-from zoo_neon.planning.layers.base import BandedLayer, Layer, Places, pixels_of
+from zoo_neon.planning.layers.base import BandedLayer, Places, pixels_of
 from zoo_neon.planning.tasks import Stage, Task
 from zoo_neon.planning.windows import Axis, Windows
 
@@ -89,49 +86,3 @@ def may_be_sparse(x: Tensor) -> bool:
     while isinstance(x.op, _KEEP_ZEROS):
         x = x.inputs[0]
     return isinstance(x.op, ops.Unary) and x.op.function == "clip" and x.op.a == 0
-
-
-class _Phase(NamedTuple):
-    """Along one axis, the outputs that are a whole number of strides apart."""
-
-    taps: tuple[int, ...]  # that reach them
-    sources: Axis
-    targets: Axis
-
-
-class Deconvolution(Layer):
-    """Output pixels of one phase of the stride take the same few taps, so each phase is a convolution of its own."""
-
-    method = "gemm"
-
-    def __init__(self, group: Group, context: Context) -> None:
-        super().__init__(group, context)
-        op, x, weights = self.node.op, self.x, Weights.of(self.node)
-        assert isinstance(op, ops.Deconv)
-        self.phases: list[tuple[EpiloguePlan, Multiplication]] = []
-        for down, across in product(self._phases(op, 0), self._phases(op, 1)):
-            panels = context.packed(pack_panels, weights, x.dtype, op.groups, False, False, (down.taps, across.taps))
-            epilogue = EpiloguePlan.of(group, context, panels.bias)
-            sources, targets = Windows(down.sources, across.sources), Windows(down.targets, across.targets)
-            self.phases.append((epilogue, Multiplication(x, sources, panels, epilogue, context, targets)))
-        self.detail = f"in {len(self.phases)} phases"
-
-    def _phases(self, op: ops.Deconv, axis: int) -> list[_Phase]:
-        side, out_side = self.x.shape[1 + axis], self.node.shape[1 + axis]
-        stride, before = op.stride[axis], op.padding[axis][0]
-        phases = []
-        for first in range(min(stride, out_side)):
-            # Where each tap reads for this phase's first output, in an input that is spread out by the stride.
-            reads = [first + before - tap * op.dilation[axis] for tap in range(self.node.inputs[1].shape[2 + axis])]
-            taps = tuple(tap for tap, read in enumerate(reads) if read % stride == 0)
-            length = len(range(first, out_side, stride))
-            sources = Axis(side, length, 1, tuple(reads[tap] // stride for tap in taps))
-            phases.append(_Phase(taps, sources, Axis(out_side, length, stride, (first,))))
-        return phases
-
-    def stages(self, places: Places) -> list[Stage]:
-        x, out, residual = places[self.x], places[self.output], self.residual_place(places)
-        return [
-            multiplication.stage(x, epilogue.arguments(out, residual), by_columns=False)
-            for epilogue, multiplication in self.phases
-        ]
