@@ -49,7 +49,7 @@ def load(
 ) -> Model:
     """Compiles a model, fetching its published weights the first time.
 
-    model: "architecture", "architecture.tag", a model file's path, or a `Graph`.
+    model: "architecture", "architecture.tag", "hf-hub:OWNER/NAME", a model file, a timm folder, or a `Graph`.
     target: a backend's name, or several in order of preference.
     weights: a folder of .npy files, a checkpoint, a mapping of arrays or "random"; by default, the published ones.
     dtype: f32, bf16, f16 or int8. Arrays in and out stay float32.
@@ -61,7 +61,8 @@ def load(
         By default it is the model's own, if any. With "own", to have none is an error at once.
     labels: the class names, or the path of a text file that has them.
     options: the model's own, such as `size` and `classes`, and the backends', such as `device`.
-        With size="any", each call may have its own size. `outputs` cuts the model at the tensors that it names.
+        With size="any", each call may have its own size. `outputs` cuts the model at the tensors that it names,
+        and features=True in front of its classifier.
     """
     targets = list(target) if isinstance(target, Iterable) and not isinstance(target, str) else [target]
     _check_arguments(targets, threads, layout)

@@ -42,6 +42,16 @@ def test_a_folder_works_as_a_name_does(pets, monkeypatch, tmp_path):
     assert np.array_equal(pickle.loads(pickle.dumps(model)).predict(CAT).values, model.predict(CAT).values)
 
 
+@pytest.mark.parametrize("features", [False, True])
+def test_a_folder_is_quantized_as_a_name_is(pets, tmp_path, features):
+    zoo.quantize(pets, [CAT], tmp_path / "int8", target="reference", features=features)
+    exact = zoo.load(pets, "reference", features=features)
+    small = zoo.load(pets, "reference", weights=tmp_path / "int8", dtype="int8", features=features)
+    x = exact.preprocess(CAT)[np.newaxis]
+    assert small.recipe == exact.recipe
+    assert np.abs(small(x) - exact(x)).max() < 0.1 * np.ptp(exact(x))
+
+
 def test_a_folder_does_not_hide_the_catalogue(tmp_path, monkeypatch):
     write(tmp_path / "resnet18", config(SMALL))
     monkeypatch.chdir(tmp_path)
