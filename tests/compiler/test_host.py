@@ -66,6 +66,7 @@ def test_a_slow_node_is_named_once(monkeypatch):
 
     model = after_relu(slow, TensorType((1, 4)))
     monkeypatch.setattr(time, "perf_counter", lambda: clock[0])
+    monkeypatch.setattr(time, "thread_time", lambda: clock[0])
     with pytest.warns(zoo.Notice, match=r"'tail' \(Tail\) runs on the host, and takes 100%"):
         model(X)
     with warnings.catch_warnings(action="error"):

@@ -1,7 +1,7 @@
 """Keeps what an importer made of a file, so that a warm start neither imports the parser nor runs it.
 
 An entry holds the network without its large constants. A backend that has those packed knows them by their digests. If
-anything does read one, or asks for another size, the file is parsed after all.
+anything does read one, the file is parsed after all.
 """
 
 import io
@@ -11,19 +11,27 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from zoo.catalogue.network import Importer, Network
 from zoo.errors import Error
-from zoo.graph import Shape, digest_of, ops
+from zoo.graph import digest_of, ops
 from zoo.graph.hints import current_hints
 from zoo.host import cache
 from zoo.host.pinning import PinnedFile
 
 _SMALLEST_FILE = 2**14  # bytes; anything less is no real network
 _LARGEST_KEPT = 64  # values of a constant that stays in the entry, since passes look into small ones
+
+
+class _Stub(NamedTuple):
+    """What an entry holds of a constant."""
+
+    digest: bytes
+    digest_of_values: bytes
+    values: np.ndarray | None
 
 
 def read_file(importer: Importer, path: Path, options: Mapping[str, Any]) -> Network:
@@ -45,15 +53,16 @@ def _key(importer: Importer, file: PinnedFile, options: Mapping[str, Any]) -> by
 
 
 def _is_worth_keeping(network: Network) -> bool:
-    """Host nodes are functions, which only the parser can make."""
-    plain = network.weights is None and not any(isinstance(node.op, ops.Host) for node in network.graph.nodes)
-    return plain and sum(file.size for file in network.pinned) >= _SMALLEST_FILE
+    """Host nodes and `resized` are functions, which only the importer can make."""
+    if network.weights or network.resized or any(isinstance(node.op, ops.Host) for node in network.graph.nodes):
+        return False
+    return sum(file.size for file in network.pinned) >= _SMALLEST_FILE
 
 
 def _flattened(network: Network) -> bytes:
     stream = io.BytesIO()
     pickle.dump([(file.path, file.digest) for file in network.pinned[1:]], stream)
-    _Pickler(stream, network).dump(replace(network, pinned=(), resized=None))
+    _Pickler(stream, network).dump(replace(network, pinned=()))
     return stream.getvalue()
 
 
@@ -63,9 +72,7 @@ def _restore(entry: cache.Entry, importer: Importer, file: PinnedFile, options: 
         if not path.is_file() or path.is_symlink() or (data_file := PinnedFile(path)).digest != digest:
             return None
         pinned.append(data_file)
-    original = _Original(importer, pinned, options)
-    network = _Unpickler(stream, original).load()
-    return replace(network, pinned=tuple(pinned), resized=original.resized if network.open_axes else None)
+    return replace(_Unpickler(stream, _Original(importer, pinned, options)).load(), pinned=tuple(pinned))
 
 
 class _Original:
@@ -78,32 +85,25 @@ class _Original:
     def read(self, digest: bytes) -> np.ndarray:
         return self._constants[digest].read()
 
-    def resized(self, shapes: Sequence[Shape]) -> Network:
-        assert self._network.resized
-        return self._network.resized(shapes)
-
     @cached_property
-    def _network(self) -> Network:
+    def _constants(self) -> dict[bytes, ops.Constant]:
         network = self._parse()
         if [file.digest for file in network.pinned] != [file.digest for file in self._pinned]:
             raise Error(f"{str(self._pinned[0].path)!r} has changed since it was opened. Load the model again.")
-        return network
-
-    @cached_property
-    def _constants(self) -> dict[bytes, ops.Constant]:
-        return {x.digest: x.op for x in self._network.graph.tensors if isinstance(x.op, ops.Constant)}
+        return {x.digest: x.op for x in network.graph.tensors if isinstance(x.op, ops.Constant)}
 
 
 class _Pickler(pickle.Pickler):
     def __init__(self, stream: io.BytesIO, network: Network) -> None:
         super().__init__(stream)
-        self._constants = {id(x.op): x for x in network.graph.tensors if isinstance(x.op, ops.Constant)}
+        self._stubs = {
+            id(x.op): _Stub(x.digest, x.op.digest_of_values(), x.read() if x.type.size <= _LARGEST_KEPT else None)
+            for x in network.graph.tensors
+            if isinstance(x.op, ops.Constant)
+        }
 
-    def persistent_id(self, value: object) -> tuple[bytes, bytes, np.ndarray | None] | None:
-        if not isinstance(value, ops.Constant):
-            return None
-        x = self._constants[id(value)]
-        return x.digest, value.digest_of_values(), x.read() if x.type.size <= _LARGEST_KEPT else None
+    def persistent_id(self, value: object) -> _Stub | None:
+        return self._stubs[id(value)] if isinstance(value, ops.Constant) else None
 
 
 class _Unpickler(pickle.Unpickler):
@@ -111,7 +111,6 @@ class _Unpickler(pickle.Unpickler):
         super().__init__(stream)
         self._original = original
 
-    def persistent_load(self, identity: tuple[bytes, bytes, np.ndarray | None]) -> ops.Constant:
-        digest, digest_of_values, values = identity
-        read = partial(self._original.read, digest) if values is None else values.view
-        return ops.Constant(read, lambda: digest_of_values)
+    def persistent_load(self, stub: _Stub) -> ops.Constant:
+        read = partial(self._original.read, stub.digest) if stub.values is None else stub.values.view
+        return ops.Constant(read, lambda: stub.digest_of_values)

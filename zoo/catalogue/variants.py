@@ -4,6 +4,7 @@ import difflib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from zoo.catalogue.network import Network
 from zoo.errors import Error
@@ -12,7 +13,7 @@ from zoo.weights.binding import find_weights
 from zoo.weights.stored import Stored
 
 
-def output_names(outputs: object) -> list[str]:
+def output_names(outputs: Any) -> list[str]:
     """The argument `outputs=`, checked."""
     names = [outputs] if isinstance(outputs, str) or not isinstance(outputs, Iterable) else list(outputs)
     if not names or not all(isinstance(name, str) for name in names):

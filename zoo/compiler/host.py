@@ -57,7 +57,7 @@ class _Region(Executable):
         batch = len(inputs[0])
         values = dict(zip(self.region.inputs, inputs, strict=True))
         for node in self.region.nodes:
-            start = time.perf_counter()
+            start, processor_start = time.perf_counter(), time.thread_time()
             values[node] = np.empty((batch, *node.shape[1:]), node.dtype.storage)
             for item in range(batch):
                 operands = [_item(values[x], item) if x.batched else self._constants[x] for x in node.inputs]
@@ -65,7 +65,8 @@ class _Region(Executable):
             for x in set(node.inputs):
                 if x.batched and self.region.readers[x][-1] is node and not self.region.is_output(x):
                     del values[x]
-            self._seconds[node] = time.perf_counter() - start
+            # The clock alone would count the waits of a busy machine, and on Windows the thread's time is coarse.
+            self._seconds[node] = min(time.perf_counter() - start, time.thread_time() - processor_start)
         return [values[x] for x in self.region.outputs]
 
     def time_steps(self, inputs: Sequence[np.ndarray]) -> list[float]:

@@ -44,20 +44,16 @@ def find(key: bytes) -> Entry | None:
         return None
     path = folder() / key.hex()
     try:
-        with path.open("rb") as file:
-            contents = np.frombuffer(_mapped(file.fileno()), np.uint8)
+        contents = _mapped(path)
     except (OSError, ValueError):  # the latter for an empty file
         return None
-    body, checksum = contents[:-_CHECKSUM_BYTES], contents[-_CHECKSUM_BYTES:]
-    found = xxhash.xxh3_128(key)
-    found.update(body.data)
-    if found.digest() != checksum.tobytes():
+    checksum = xxhash.xxh3_128(key)
+    checksum.update(contents[:-_CHECKSUM_BYTES].data)
+    if checksum.digest() != contents[-_CHECKSUM_BYTES:].tobytes():
         return None
     with suppress(OSError):  # a read-only cache still serves
         os.utime(path)
-    header_end = len(body) - _LENGTH_BYTES
-    data_end = header_end - int.from_bytes(body[header_end:].tobytes(), "little")
-    return Entry(body[data_end:header_end].tobytes(), body[:data_end])
+    return _entry(contents)
 
 
 def store(key: bytes, header: bytes, parts: Iterable[np.ndarray] = ()) -> Entry | None:
@@ -75,9 +71,11 @@ def store(key: bytes, header: bytes, parts: Iterable[np.ndarray] = ()) -> Entry 
                 checksum.update(piece)
                 file.write(piece)
             file.write(checksum.digest())
-    except Error:
-        pass  # on Windows, another process may have stored and mapped it first
-    return find(key)
+        contents = _mapped(folder() / key.hex())
+    except (Error, OSError, ValueError):
+        return find(key)  # on Windows, another process may have stored and mapped it first
+    # Reading it all to check it would hold it in memory twice. Only another writer's entry could be there instead.
+    return _entry(contents) if contents[-_CHECKSUM_BYTES:].tobytes() == checksum.digest() else find(key)
 
 
 @contextmanager
@@ -106,10 +104,18 @@ def code_digest(package: ModuleType) -> bytes:
     return total.digest()
 
 
-def _mapped(descriptor: int) -> mmap.mmap:
-    if hasattr(mmap, "MAP_POPULATE"):  # one call, in place of a fault for every few pages
-        return mmap.mmap(descriptor, 0, mmap.MAP_SHARED | mmap.MAP_POPULATE, mmap.PROT_READ)
-    return mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ)
+def _mapped(path: Path) -> np.ndarray:
+    with path.open("rb") as file:
+        pages = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    with suppress(AttributeError, OSError):  # where the system has huge pages, they make streaming weights quicker
+        pages.madvise(mmap.MADV_HUGEPAGE)
+    return np.frombuffer(pages, np.uint8)
+
+
+def _entry(contents: np.ndarray) -> Entry:
+    header_end = len(contents) - _CHECKSUM_BYTES - _LENGTH_BYTES
+    data_end = header_end - int.from_bytes(contents[header_end:-_CHECKSUM_BYTES].tobytes(), "little")
+    return Entry(contents[data_end:header_end].tobytes(), contents[:data_end])
 
 
 def _contents() -> list[tuple[Path, os.stat_result]]:
