@@ -63,7 +63,7 @@ def calibrate(
     items = _one_by_one(graph_inputs(progress(samples), signature, recipe))
     kept = _Kept(_room(graph))
     ranges = measure_ranges(graph, map(kept.offer, typical(items, graph, recipe)), compile)
-    return tune(graph, Calibration(ranges), kept.batches(), compile)
+    return tune(graph, Calibration(ranges), kept.batches(), compile.on_the_cpu())
 
 
 def int8_share(graph: Graph, calibration: Calibration) -> float:

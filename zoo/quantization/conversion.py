@@ -95,7 +95,7 @@ def retype(graph: Graph, typing: Typing) -> Graph:
         if x.batched:
             return new[x] if (x in narrow) == (node in narrow) else crossed(x)
         if node and node in narrow and isinstance(node.op, ops.Concat):
-            return _encoded(x, replace(narrow_type(node), shape=x.shape))
+            return encoded(x, replace(narrow_type(node), shape=x.shape))
         return x
 
     for node in graph.nodes:
@@ -106,13 +106,14 @@ def retype(graph: Graph, typing: Typing) -> Graph:
                 bias = by_output(np.add, bias, constant(typing.corrections[node]))
             type = typing.weights.get(node) or TensorType(weights.shape, typing.dtype)
             if x.type.quantization and type.quantization:
-                bias = _encoded(bias, TensorType(bias.shape, DType.I32, x.type.quantization.times(type.quantization)))
-            inputs = [x, _encoded(weights, type), bias]
+                bias = encoded(bias, TensorType(bias.shape, DType.I32, x.type.quantization.times(type.quantization)))
+            inputs = [x, encoded(weights, type), bias]
         new[node] = replace(node, inputs=tuple(inputs), type=narrow_type(node) if node in narrow else node.type)
     return Graph(graph.inputs, [operand(x, None) for x in graph.outputs])
 
 
-def _encoded(source: Tensor, type: TensorType) -> Tensor:
+def encoded(source: Tensor, type: TensorType) -> Tensor:
+    """The real constant `source`, as `type` stores it."""
     return lazy_constant(
         lambda: encode(source.read(), type), type, source.name, lambda: digest_of("encoded", source.digest)
     )

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from zoo.compiler.claiming import Backends
+from zoo.compiler.claiming import FALLBACKS, Backends
 from zoo.compiler.program import Program
 from zoo.errors import Notice
 from zoo.graph import Graph, Tensor
@@ -27,6 +27,11 @@ class Compiler:
         """This is not the program that the caller will run, so it gives no notices and leaves nothing in the cache."""
         with warnings.catch_warnings(action="ignore", category=Notice), cache.read_only():
             return Program(graph, self.targets, self.backends)
+
+    def on_the_cpu(self) -> "Compiler":
+        """For many small programs, each of which a device would build kernels for. 8-bit results are the same."""
+        built_in = [name for name in map(self.backends.name_of, self.targets) if name in FALLBACKS]
+        return Compiler(built_in or FALLBACKS, self.backends)
 
 
 class Pieces:

@@ -35,7 +35,8 @@ def attention(node: Tensor) -> Tensor | None:
 def _scoring(softmax: Tensor, matrix: Shape) -> tuple[Tensor, float, list[_Bias]] | None:
     """The product that `softmax` weighs, with what it is scaled and shifted by on the way."""
     assert isinstance(softmax.op, ops.Softmax)
-    x, scale, biases = softmax.inputs[0], softmax.op.beta, []
+    x, scale = softmax.inputs[0], softmax.op.beta
+    biases: list[_Bias] = []
     for _ in range(_LONGEST_SCORING):
         if x.shape[-2:] != matrix:
             return None

@@ -10,7 +10,8 @@ from dataclasses import replace
 import numpy as np
 
 from zoo.compiler.patterns import recover_activations
-from zoo.graph import DType, Graph, Quantization, Tensor, TensorType, constant, digest_of, encode, lazy_constant, ops
+from zoo.graph import DType, Graph, Quantization, Tensor, TensorType, constant, ops
+from zoo.quantization.conversion import encoded
 from zoo.quantization.ranges import only_selects
 
 Steps = Quantization | None  # the form in which a tensor is wanted: in 8 bits with these steps, or else as floats
@@ -127,7 +128,7 @@ def _computed(old: Tensor, inputs: list[Tensor], steps: Steps) -> Tensor:
         assert bias
         inputs = [inputs[0], old.inputs[1].inputs[0], bias]
     elif isinstance(old.op, ops.Concat):
-        inputs = [x if x.batched else _encoded(x, steps) for x in inputs]
+        inputs = [x if x.batched else encoded(x, replace(type, shape=x.shape)) for x in inputs]
     return replace(old, inputs=tuple(inputs), type=type)
 
 
@@ -141,11 +142,6 @@ def _integer_bias(node: Tensor, input_steps: Quantization) -> Tensor | None:
     if not (np.abs(steps) < _LARGEST_BIAS).all() or not scales.astype(np.float32).all():
         return None
     return constant(steps, bias.name, DType.I32, input_steps.times(weight_steps))
-
-
-def _encoded(x: Tensor, steps: Quantization) -> Tensor:
-    type = TensorType(x.shape, DType.U8, steps)
-    return lazy_constant(lambda: encode(x.read(), type), type, x.name, lambda: digest_of("encoded", x.digest))
 
 
 def _keeps_steps(node: Tensor) -> bool:

@@ -158,8 +158,8 @@ def extremes() -> Iterator[Case]:
             build = partial(_deep_sum, op=op, shape=weights, offset=0, weight_offset=weight_offset)
             yield case(name, build, [shape], _saturated, may_decline=True)
     for layer in ("quantize", "mul", "conv"):
-        build = partial(_squashed_overflow, layer=layer)
-        yield case(f"overflow-{layer}", build, [(4, 5, 19)], dtypes=(DType.F16,), quick=layer == "conv")
+        squashed = partial(_squashed_overflow, layer=layer)
+        yield case(f"overflow-{layer}", squashed, [(4, 5, 19)], dtypes=(DType.F16,), quick=layer == "conv")
     for ratio in (1e-12, 3e-8, 0.25, 0.5, 3.0, 1000.0):
         yield case(f"ratio{ratio}", partial(_rescaled, ratio=ratio), [(8, 9, 1)], quick=ratio == 3)
     for label, op in [("mean", ops.Reduce("mean", (1, 2))), ("pool", ops.Pool("average", (7, 7), (1, 1)))]:

@@ -47,18 +47,17 @@ def norms() -> Iterator[Case]:
     for shape, groups in [((7, 7, 64), 32), ((4, 3, 130), 2), ((6, 5, 9), 1), ((9, 96), 3)]:
         yield layer_case("group", _normalized, shape, uneven, axis=1, groups=groups)
     yield layer_case("group", _normalized, (5, 48), uneven, axis=2, groups=3)
-    for label, shape, arguments in [
-        ("layer", (4, 96), {"axis": 2}),
-        ("instance", (24, 25, 5), {"axis": 1, "groups": 5}),
-    ]:
-        build = partial(_normalized, **arguments)
+    for label, shape, axis, groups in [("layer", (4, 96), 2, 1), ("instance", (24, 25, 5), 1, 5)]:
+        build = partial(_normalized, axis=axis, groups=groups)
         yield Case(f"{label}-far-from-zero", build, [shape], _far_from_zero, dtypes=(DType.F32,))
         yield Case(f"{label}-loud", build, [shape], _loud, dtypes=_FLOATS)
     yield Case("instance-large", partial(_normalized, axis=1, groups=3), [(360, 640, 3)], _uneven, dtypes=(DType.F32,))
 
 
 def _attended(*inputs: Tensor, heads: int, bias: Shape | None = None, scale: float | None = None) -> Tensor:
-    return graph.attention(*inputs, heads=heads, scale=scale, bias=parameter("bias", bias, "bias") if bias else None)
+    queries, keys, values = inputs
+    added = parameter("bias", bias, "bias") if bias else None
+    return graph.attention(queries, keys, values, heads=heads, scale=scale, bias=added)
 
 
 def _masked(x: Tensor) -> Tensor:
@@ -70,8 +69,8 @@ def _masked(x: Tensor) -> Tensor:
 
 def _from_one_projection(x: Tensor) -> Tensor:
     width = x.shape[-1] // 3
-    parts = (apply(ops.Slice(2, range(start, start + width)), x) for start in range(0, 3 * width, width))
-    return graph.attention(*parts, heads=3)
+    q, k, v = (apply(ops.Slice(2, range(start, start + width)), x) for start in range(0, 3 * width, width))
+    return graph.attention(q, k, v, heads=3)
 
 
 def attentions() -> Iterator[Case]:
