@@ -37,3 +37,27 @@ class DirectArguments(NamedTuple):
     out_width: int
     epilogue: EpilogueArguments
     weights: Pointer  # (vectors, taps, group, lanes)
+
+
+@dataclass(frozen=True)
+class WideDepthwise(Spec):
+    """Rows are one image's lines, no more in a call than the block has room for."""
+
+    source = "wide_depthwise:wide_depthwise"
+    instruction: Lanewise
+    epilogue: Epilogue
+    size: tuple[int, ...]
+    stride: tuple[int, ...]
+    dilation: tuple[int, ...]
+    pixels: int  # in a tile
+
+    @property
+    def columns(self) -> int:
+        """That a tile reads."""
+        return (self.pixels - 1) * self.stride[1] + (self.size[1] - 1) * self.dilation[1] + 1
+
+
+class WideDepthwiseArguments(NamedTuple):
+    direct: DirectArguments
+    block: Pointer  # (lines, columns) vectors
+    window_lines: int  # told at run time, so that LLVM leaves their loop rolled

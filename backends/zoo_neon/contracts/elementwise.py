@@ -7,6 +7,8 @@ from zoo.graph import DType
 from zoo_neon.contracts import Pointer, Spec
 from zoo_neon.contracts.epilogue import Epilogue, EpilogueArguments
 
+FEW_LANES = 4  # for short runs, and for values that are loaded one by one
+
 Spacing = Literal["adjacent", "repeated", "strided", "any"]  # "any" looks at the stride as it runs
 
 

@@ -1,7 +1,7 @@
 """How every kernel ends."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from zoo.graph import DType
 from zoo_neon.contracts import Pointer
@@ -22,9 +22,17 @@ class Parameters(NamedTuple):
 ROLES = ("x", "y", "z", "residual", "head", "before", "add", "after")  # a group's inputs, and then its nodes
 
 
+class TailStep(NamedTuple):
+    """It has a row of float32 constants: a unary function's `a` and `b`, or a binary one's other operand."""
+
+    function: str
+    operand: Literal["none", "scalar", "channels"]
+    constant_first: bool = False
+
+
 @dataclass(frozen=True)
 class Epilogue:
-    """after(before(value) + residual), rounded and stored."""
+    """after(before(value) + residual) and then the tail, rounded and stored."""
 
     dtype: DType
     before: str | None = None
@@ -34,6 +42,7 @@ class Epilogue:
     amplifies: bool = False  # some channel's integer sums are scaled by a half or more
     signed: bool = False  # requantized sums may be negative
     late_bias: bool = False  # integer sums and their bias might not fit 32 bits, so they meet here, in 64
+    tail: tuple[TailStep, ...] = ()
 
 
 class EpilogueArguments(NamedTuple):
@@ -47,3 +56,5 @@ class EpilogueArguments(NamedTuple):
     multipliers: Pointer
     shifts: Pointer
     late_bias: Pointer
+    tail: Pointer  # a row for each step
+    tail_pitch: int

@@ -23,6 +23,18 @@ class Gather(Spec):
     vectors: int
 
 
+@dataclass(frozen=True)
+class SmallGather(Spec):
+    """A pool or a resize whose window is unrolled, so that each pixel finds its taps once for all of its channels."""
+
+    source = "gather:small_gather"
+    dtype: DType
+    epilogue: Epilogue
+    function: GatherFunction
+    taps: tuple[int, int]
+    lanes: int
+
+
 class GatherAxis(NamedTuple):
     """Output i's tap t is at first + i * stride + t * dilation or, in a blend, at positions[i, t]."""
 

@@ -7,7 +7,7 @@ from zoo_neon.contracts.elementwise import Elementwise, ElementwiseArguments, Sp
 from zoo_neon.kernels.epilogue import Writer
 from zoo_neon.kernels.operands import load_real, parameters_of
 from zoo_neon.kernels.staging import unrolled
-from zoo_neon.vectors.functions import BINARY
+from zoo_neon.vectors.functions import BINARY, UNARY
 from zoo_neon.vectors.simd import at_most, branch, load
 from zoo_neon.vectors.values import I64, Value
 
@@ -16,12 +16,14 @@ def elementwise(spec: Elementwise) -> Callable[..., None]:
     lanes = spec.lanes
 
     @unrolled
-    def find_runs(p: ElementwiseArguments, row: Value, column: Value) -> list[Value]:
-        runs = []
-        for index, operand in enumerate((p.x, p.y, p.residual, p.out)):
-            offset = load(p.offsets + (row * 4 + index) * 8, I64)
-            runs.append(operand.start + offset + column * operand.column_stride)
-        return runs
+    def find_row(p: ElementwiseArguments, row: Value) -> list[Value]:
+        operands = p.x, p.y, p.residual, p.out
+        return [operand.start + load(p.offsets + (row * 4 + index) * 8, I64) for index, operand in enumerate(operands)]
+
+    @unrolled
+    def find_runs(p: ElementwiseArguments, starts: list[Value], column: Value) -> list[Value]:
+        operands = p.x, p.y, p.residual, p.out
+        return [start + column * operand.column_stride for start, operand in zip(starts, operands, strict=True)]
 
     def load_operand(p: ElementwiseArguments, index: int, run: Value, at: Value) -> Value:
         dtype, parameters = spec.dtypes[index], parameters_of(p.epilogue, "xy"[index], lanes)
@@ -30,7 +32,7 @@ def elementwise(spec: Elementwise) -> Callable[..., None]:
         def spaced(spacing: Spacing) -> Value:
             match spacing:
                 case "adjacent":
-                    return load_real(run + at * stride, dtype, parameters, lanes)
+                    return load_real(run + at * dtype.storage.itemsize, dtype, parameters, lanes)
                 case "repeated":
                     return load_real([run] * lanes, dtype, parameters, lanes)
                 case "strided":
@@ -47,17 +49,19 @@ def elementwise(spec: Elementwise) -> Callable[..., None]:
     @unrolled
     def compute(p: ElementwiseArguments, runs: list[Value], at: Value) -> None:
         operands = [load_operand(p, index, runs[index], at) for index in range(len(spec.dtypes))]
-        value = BINARY[spec.function](*operands) if spec.function else operands[0]
+        value, own = operands[0], parameters_of(p.epilogue, "head", lanes)
+        if spec.function:
+            value = BINARY[spec.function](*operands) if operands[1:] else UNARY[spec.function](value, own.a, own.b)
         residual, out = (run + at * spec.epilogue.dtype.storage.itemsize for run in runs[2:])
-        Writer(spec.epilogue, p.epilogue, lanes).vector(value, out, residual, p.length - at)
+        Writer(spec.epilogue, p.epilogue, lanes).vector(value, out, residual, at, p.length - at)
 
     def kernel(p: ElementwiseArguments, first_row: int, stop_row: int, first_column: int, stop_column: int) -> None:
         for row in range(first_row, stop_row):
-            first = 0
+            starts, first = find_row(p, row), 0
             while first < p.length:
                 stop = min(first + p.block, p.length)
                 for column in range(first_column, stop_column):
-                    runs = find_runs(p, row, column)
+                    runs = find_runs(p, starts, column)
                     for at in range(first, stop, lanes):
                         compute(p, runs, at)
                 first = stop

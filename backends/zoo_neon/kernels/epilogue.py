@@ -3,11 +3,11 @@
 from collections.abc import Callable, Sequence
 
 from zoo.graph import DType
-from zoo_neon.contracts.epilogue import ROLES, Epilogue, EpilogueArguments
+from zoo_neon.contracts.epilogue import ROLES, Epilogue, EpilogueArguments, TailStep
 from zoo_neon.cpu import LANES
 from zoo_neon.kernels.operands import load_real, parameters_of
 from zoo_neon.vectors import simd
-from zoo_neon.vectors.functions import ROUNDER, UNARY
+from zoo_neon.vectors.functions import BINARY, ROUNDER, UNARY
 from zoo_neon.vectors.numbers import narrow, rounded_high_product
 from zoo_neon.vectors.simd import at_least, at_most, clamp, load, where
 from zoo_neon.vectors.values import F32, I32, I64, Value
@@ -40,9 +40,10 @@ class Writer:
             start, offset = index * LANES, index * LANES * self.itemsize
             requantize = None if column[0].is_float else self._requantizer(channel + start)
             for value, (out, residual) in zip(column, rows, strict=True):
-                self.vector(requantize(value) if requantize else value, out + offset, residual + offset, count - start)
+                result = requantize(value) if requantize else value
+                self.vector(result, out + offset, residual + offset, channel + start, count - start)
 
-    def vector(self, value: Value, out: Value, residual: Value, count: Value) -> None:
+    def vector(self, value: Value, out: Value, residual: Value, channel: Value, count: Value) -> None:
         """`value` is real, or else requantized sums."""
         spec, role = self.spec, "head"
         if spec.before:
@@ -55,6 +56,8 @@ class Writer:
         if spec.after:
             value = self._activated(spec.after, "after", self._rounded(value, role))
             role = "after"
+        for index, step in enumerate(spec.tail):
+            value = self._tail_step(step, self.arguments.tail + self.arguments.tail_pitch * index, channel, value)
         if spec.dtype == DType.U8:  # only the low byte is stored, so the rounder's bits may stay
             level = self._level_plus_rounder(value, role).view(I32) if value.is_float else value
             value = level + self.parameters[role].zero_point.convert("fptosi", I32)
@@ -66,6 +69,13 @@ class Writer:
 
     def _activated(self, function: str, role: str, value: Value) -> Value:
         return UNARY[function](value, self.parameters[role].a, self.parameters[role].b)
+
+    def _tail_step(self, step: TailStep, constants: Value, channel: Value, value: Value) -> Value:
+        first, second = (load(constants + offset, F32).splat(self.lanes) for offset in (0, 4))
+        if step.operand == "none":
+            return UNARY[step.function](value, first, second)
+        other = first if step.operand == "scalar" else load(constants + channel * 4, F32, self.lanes)
+        return BINARY[step.function](other, value) if step.constant_first else BINARY[step.function](value, other)
 
     def _rounded(self, value: Value, role: str) -> Value:
         """Every quantized tensor rounds, fused or not."""

@@ -1,9 +1,11 @@
 """Whatever combines a window of pixels channel by channel: pools, reductions, resizes and any depthwise shape."""
 
 from collections.abc import Callable
+from functools import reduce
+from itertools import product
 
 from zoo_neon import instructions
-from zoo_neon.contracts.gather import NEUTRAL, Gather, GatherArguments, GatherAxis
+from zoo_neon.contracts.gather import NEUTRAL, Gather, GatherArguments, GatherAxis, SmallGather
 from zoo_neon.cpu import LANES
 from zoo_neon.kernels.epilogue import Writer
 from zoo_neon.kernels.long_sums import TERMS_PER_PART, add_part, no_parts, total_of
@@ -29,11 +31,7 @@ def gather(spec: Gather) -> Callable[..., None]:
 
     @unrolled
     def position(axis: GatherAxis, output: Value, tap: Value) -> Value:
-        """Negative in the padding."""
-        if function == "blend":
-            return simd.table_entry(axis.positions, output * axis.taps + tap)
-        at = axis.first + output * axis.stride + tap * axis.dilation
-        return simd.where(at < axis.side, at, -1)
+        return _position(function, axis, output, tap)
 
     @unrolled
     def accumulate(
@@ -99,6 +97,66 @@ def gather(spec: Gather) -> Callable[..., None]:
                     finish(p, totals, y, x, out_line * p.across.length + x, channel, stop_channel - channel)
 
     return kernel
+
+
+def small_gather(spec: SmallGather) -> Callable[..., None]:
+    function, lanes, (height, width) = spec.function, spec.lanes, spec.taps
+
+    def taps(axis: GatherAxis, output: Value, count: int) -> tuple[list[Value], list[Value]]:
+        """Their positions and their weights."""
+        positions = [_position(function, axis, output, output.like(tap)) for tap in range(count)]
+        if function == "blend":
+            return positions, [_weight(axis, output, output.like(tap)) for tap in range(count)]
+        return positions, [1.0 / _counted(axis, output)]
+
+    @unrolled
+    def find_lines(p: GatherArguments, y: Value) -> tuple[list[Value], list[Value]]:
+        return taps(p.down, y, height)
+
+    @unrolled
+    def find_pixels(p: GatherArguments, image: Value, down: list[list[Value]], x: Value) -> list[list[Value]]:
+        (lines, line_weights), (columns, column_weights) = down, taps(p.across, x, width)
+        pixels = []
+        for line, column in product(lines, columns):
+            pixel = image + (line * p.across.side + column) * p.pitch
+            pixels.append(pixel if function == "blend" else simd.where((line | column) < 0, p.padding, pixel))
+        return [pixels, [first * second for first, second in product(line_weights, column_weights)]]
+
+    @unrolled
+    def combine(p: GatherArguments, sources: list[list[Value]], pixel: Value, channel: Value, count: Value) -> None:
+        (pixels, weights), parameters = sources, parameters_of(p.epilogue, "x", lanes)
+        offset = channel * spec.dtype.storage.itemsize
+        values = [load_unscaled(start + offset, spec.dtype, parameters, lanes) for start in pixels]
+        if function == "max" or len(values) == 1:
+            total = reduce(BINARY["max"], values)
+        elif function == "mean":
+            total = reduce(BINARY["add"], values) * weights[0]
+        else:
+            total = values[0] * weights[0]
+            for value, weight in zip(values[1:], weights[1:], strict=True):
+                total = fma(value, weight, total)
+        Writer(spec.epilogue, p.epilogue, lanes).tile(
+            [[scaled(total, spec.dtype, parameters)]], [pixel], channel, count
+        )
+
+    def kernel(p: GatherArguments, first_line: int, stop_line: int, first_channel: int, stop_channel: int) -> None:
+        for out_line in range(first_line, stop_line):
+            image = p.x + out_line // p.down.length * p.down.side * p.across.side * p.pitch
+            down = find_lines(p, out_line % p.down.length)
+            for x in range(p.across.length):
+                sources = find_pixels(p, image, down, x)
+                for channel in range(first_channel, stop_channel, lanes):
+                    combine(p, sources, out_line * p.across.length + x, channel, stop_channel - channel)
+
+    return kernel
+
+
+def _position(function: str, axis: GatherAxis, output: Value, tap: Value) -> Value:
+    """Negative in the padding."""
+    if function == "blend":
+        return simd.table_entry(axis.positions, output * axis.taps + tap)
+    at = axis.first + output * axis.stride + tap * axis.dilation
+    return simd.where(at < axis.side, at, -1)
 
 
 def _weight(axis: GatherAxis, output: Value, tap: Value) -> Value:

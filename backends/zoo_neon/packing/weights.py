@@ -46,6 +46,19 @@ def pack_wide(constant: Tensor) -> Values:
     return Values(wide_values(constant))
 
 
+class TailRows(NamedTuple):
+    """As in `EpilogueArguments`."""
+
+    values: Packed = 0
+    pitch: int = 0
+
+
+def pack_tail(constants: tuple[Tensor | bytes, ...]) -> TailRows:
+    rows = [wide_values(x).ravel() if isinstance(x, Tensor) else np.frombuffer(x, np.float32) for x in constants]
+    length = max(map(len, rows))
+    return TailRows(np.stack([np.pad(row, (0, length - len(row))) for row in rows]), 4 * length)
+
+
 def wide_values(constant: Tensor) -> np.ndarray:
     """As kernels sum it: float32, or int32 from the zero point."""
     if quantization := constant.type.quantization:

@@ -2,14 +2,15 @@
 
 import math
 from array import array
+from collections.abc import Sequence
 from functools import lru_cache
 
 import numpy as np
 
 from zoo.backend import Group
 from zoo.graph import DType, Quantization, Tensor, TensorType, encode, ops
-from zoo_neon.contracts.epilogue import ROLES, Epilogue, EpilogueArguments, Parameters
-from zoo_neon.packing.weights import Bias
+from zoo_neon.contracts.epilogue import ROLES, Epilogue, EpilogueArguments, Parameters, TailStep
+from zoo_neon.packing.weights import Bias, TailRows, pack_tail
 from zoo_neon.planning.addresses import NOWHERE, Place
 from zoo_neon.planning.context import Context
 
@@ -18,7 +19,9 @@ _NO_PARAMETERS = array("f", Parameters()).tobytes()
 
 
 class EpiloguePlan:
-    def __init__(self, tensors: dict[str, Tensor | None], dtype: DType, context: Context, bias: Bias) -> None:
+    def __init__(
+        self, tensors: dict[str, Tensor | None], dtype: DType, context: Context, bias: Bias, tail: Sequence[Tensor] = ()
+    ) -> None:
         """`tensors` has those of the `ROLES` that there are, and `dtype` is the output's."""
         self._dtype, self._bias, self._discard = dtype, bias, context.space.discard
         parameters = {role: found for role, x in tensors.items() if x and (found := _parameters(x))}
@@ -34,17 +37,18 @@ class EpiloguePlan:
         self._signed = bool(bias.multipliers) and parameters["head"].low < 0
         stored = [array("f", parameters[role]).tobytes() if role in parameters else _NO_PARAMETERS for role in ROLES]
         self._parameters = context.space.constant(b"".join(stored))
+        self._tail = tuple(map(_tail_step, tail))
+        self._tail_rows = context.packed(pack_tail, tuple(map(_tail_constants, tail))) if tail else TailRows()
+        self.needs_channels = any(step.operand == "channels" for step in self._tail)
 
     @classmethod
     def of(cls, group: Group, context: Context, bias: Bias = _NO_BIAS) -> "EpiloguePlan":
         head = group.head
         tensors = {"x": head.inputs[0], "head": head, "before": group.before, "add": group.add, "after": group.after}
         tensors["residual"] = group.residual
-        if isinstance(head.op, ops.Unary):  # it is a copy, and then an activation
-            tensors |= {"head": head.inputs[0], "before": head}
-        elif not bias.values:
+        if not bias.values:
             tensors |= zip("yz", head.inputs[1:], strict=False)
-        return cls(tensors, group.output.dtype, context, bias)
+        return cls(tensors, group.output.dtype, context, bias, group.tail)
 
     @classmethod
     def of_copy(cls, source: Tensor, target: Tensor, context: Context) -> "EpiloguePlan":
@@ -55,7 +59,15 @@ class EpiloguePlan:
         ragged = channels is None or channels % width != 0
         amplifies, late_bias = self._bias.amplifies, bool(self._bias.late)
         return Epilogue(
-            self._dtype, self._before, self._residual, self._after, ragged, amplifies, self._signed, late_bias
+            self._dtype,
+            self._before,
+            self._residual,
+            self._after,
+            ragged,
+            amplifies,
+            self._signed,
+            late_bias,
+            self._tail,
         )
 
     def arguments(self, out: Place = NOWHERE, residual: Place = NOWHERE) -> EpilogueArguments:
@@ -71,6 +83,7 @@ class EpiloguePlan:
             bias.multipliers,
             bias.shifts,
             bias.late,
+            *self._tail_rows,
         )
 
 
@@ -81,11 +94,29 @@ def _function(node: Tensor | None) -> str | None:
     return node.op.function
 
 
+def _tail_step(node: Tensor) -> TailStep:
+    assert isinstance(node.op, ops.Unary | ops.Binary)
+    if isinstance(node.op, ops.Unary):
+        return TailStep(node.op.function, "none")
+    is_scalar = any(x.type.size == 1 for x in node.inputs if not x.batched)
+    return TailStep(node.op.function, "scalar" if is_scalar else "channels", not node.inputs[0].batched)
+
+
+def _tail_constants(node: Tensor) -> Tensor | bytes:
+    if isinstance(node.op, ops.Unary):
+        return array("f", _unary_constants(node.op)).tobytes()
+    return next(x for x in node.inputs if not x.batched)
+
+
+def _unary_constants(op: ops.Unary) -> tuple[float, float]:
+    return op.a, _minus_one_to_the(op.a) if op.function == "power" else op.b
+
+
 def _parameters(x: Tensor) -> Parameters | None:
     """None where it has neither a function's nor a quantization's."""
     op, quantization = x.op, x.type.quantization
     if isinstance(op, ops.Unary):
-        a, b = op.a, _minus_one_to_the(op.a) if op.function == "power" else op.b
+        a, b = _unary_constants(op)
     elif isinstance(op, ops.Softmax):
         a, b = op.beta, 0
     elif isinstance(op, ops.Attention):

@@ -7,19 +7,21 @@ from zoo_neon.planning.layers.amx import AmxConvolution, choose_amx
 from zoo_neon.planning.layers.base import Layer
 from zoo_neon.planning.layers.convolution import Convolution
 from zoo_neon.planning.layers.deconvolution import Deconvolution, SubpixelConvolution
-from zoo_neon.planning.layers.direct import DirectConvolution
-from zoo_neon.planning.layers.elementwise import Arithmetic, Movement
+from zoo_neon.planning.layers.direct import DirectConvolution, WideDepthwiseConvolution
+from zoo_neon.planning.layers.elementwise import Arithmetic, MapArithmetic, Movement
 from zoo_neon.planning.layers.gathering import AnyDepthwise, Pooling, Reduction, Resizing
 from zoo_neon.planning.layers.norms import Normalization
 from zoo_neon.planning.layers.products import BatchedProduct, BlockedAttention
 from zoo_neon.planning.layers.rows import AlongRows
 from zoo_neon.planning.layers.winograd import Winograd, choose_tile
 
-_TAKE_EPILOGUES = (ops.Filter, ops.MatMul, ops.BatchMatMul, ops.Attention, ops.Normalize, ops.Binary)
+LONGEST_TAIL = 6
+_PRODUCTS = ops.Filter | ops.MatMul | ops.BatchMatMul | ops.Attention
+_TAKE_EPILOGUES = _PRODUCTS | ops.Normalize | ops.Pool | ops.Resize | ops.Unary | ops.Binary
 
 
 def lower(region: Graph, context: Context) -> list[Layer]:
-    groups = fuse(region, leads=lambda node: isinstance(node.op, _TAKE_EPILOGUES))
+    groups = fuse(region, lambda node: isinstance(node.op, _TAKE_EPILOGUES), LONGEST_TAIL)
     return [_layer(group, context) for group in groups]
 
 
@@ -51,6 +53,8 @@ def _layer(group: Group, context: Context) -> Layer:
             return Pooling(group, context)
         case ops.Resize():
             return Resizing(group, context)
+        case ops.Unary() | ops.Binary() if MapArithmetic.suits(group.head):
+            return MapArithmetic(group, context)
         case ops.Unary() | ops.Binary() | ops.Quantize() | ops.Dequantize():
             return Arithmetic(group, context)
         case ops.Pad() | ops.Slice() | ops.Concat() | ops.Reshape() | ops.Transpose():
@@ -62,6 +66,8 @@ def _convolution(group: Group, context: Context) -> Layer:
     node = group.head
     if tile := choose_tile(node, context):
         return Winograd(group, context, tile)
+    if WideDepthwiseConvolution.suits(node) and node.method_hint not in ("gemm", "gemv"):
+        return WideDepthwiseConvolution(group, context)
     if DirectConvolution.suits(node) and node.method_hint not in ("gemm", "gemv"):
         return DirectConvolution(group, context)
     if node.is_depthwise and node.shape[3] == node.inputs[0].shape[3]:

@@ -1,6 +1,8 @@
 """Gives each tensor its place. Reshapes and slices stay where they are, and producers write straight into a concat."""
 
+import math
 from collections.abc import Sequence
+from itertools import groupby
 from typing import NamedTuple
 
 from zoo.graph import Graph, Tensor, ops
@@ -15,8 +17,8 @@ CROWDING_PITCH = 512  # rows a multiple of this many bytes apart would crowd int
 
 def place(region: Graph, layers: Sequence[Layer], context: Context) -> dict[Tensor, Place]:
     homes = {x: Place(context.space.end(), _row_bytes(x)) for x in (*region.inputs, *region.outputs)}
-    dense = {*homes, *(node.inputs[0] for node in region.nodes if _needs_dense_input(node))}
-    guests = _guests(region, dense)
+    nesting = _Nesting(region, context.batch)
+    dense, guests = nesting.dense, nesting.guests
 
     def home(x: Tensor) -> Place:
         nested = []
@@ -45,28 +47,84 @@ def place(region: Graph, layers: Sequence[Layer], context: Context) -> dict[Tens
 
 class _Guest(NamedTuple):
     host: Tensor
-    offset: int  # into each of the host's rows
+    offset: int  # in bytes
     pitch: int | None = None  # if not the host's
 
 
-def _guests(region: Graph, dense: set[Tensor]) -> dict[Tensor, _Guest]:
-    """The tensors that can lie inside another."""
-    guests = {}
-    for node in region.nodes:
-        op, x = node.op, node.inputs[0]
-        if isinstance(op, ops.Reshape):
-            if _same_numbers(x, node) and not region.is_output(node):  # each output is an array of its own
-                guests[node] = _Guest(x, 0, _row_bytes(node))
-        elif isinstance(op, ops.Slice) and op.axis == len(node.shape) - 1:
-            if _same_numbers(x, node) and node not in dense and op.indices.step == 1:
-                guests[node] = _Guest(x, op.indices.start * node.dtype.storage.itemsize)
+class _Nesting:
+    """Finds the tensors that can lie inside another, from the outputs back."""
+
+    def __init__(self, region: Graph, batch: int) -> None:
+        self.guests: dict[Tensor, _Guest] = {}
+        self._ends, self._batch = {*region.inputs, *region.outputs}, batch
+        self.dense = set(self._ends)  # those that must have no gaps between their rows
+        for node in reversed(region.nodes):
+            x = node.inputs[0]
+            if isinstance(node.op, ops.Reshape):
+                if node in self.dense or x.shape[-1] != node.shape[-1]:
+                    self.dense |= {x, node}
+            elif isinstance(node.op, ops.Reduce) and node.op.axes[0] < node.op.axes[-1] == len(node.shape) - 1:
+                self.dense.add(x)
+            elif self._stacks_rows(node):
+                self.dense.add(node)
+        for node in reversed(region.nodes):
+            self._nest(node)
+
+    def _nest(self, node: Tensor) -> None:
+        op, x, itemsize = node.op, node.inputs[0], node.dtype.storage.itemsize
+        if isinstance(op, ops.Reshape) and same_numbers(x, node):
+            keeps_rows = x.shape[-1] == node.shape[-1]
+            if self._is_free(node):
+                self.guests[node] = _Guest(x, 0, None if keeps_rows else _row_bytes(node))
+            elif self._is_free(x) and (node in self.dense or x not in self.dense):
+                self.guests[x] = _Guest(node, 0, None if keeps_rows else _row_bytes(x))
+        elif channels := _channels_taken(node):
+            self._put_among_channels(node, x, channels.start * itemsize)
+        elif isinstance(op, ops.Pad) and op.mode == "constant" and not any(map(any, op.widths[:-1])):
+            self._put_among_channels(x, node, op.widths[-1][0] * itemsize)
         elif isinstance(op, ops.Concat) and op.axis == len(node.shape) - 1:
             offset = 0
+            for part in _with_slices_rejoined(node.inputs):
+                self._put_among_channels(part, node, offset)
+                offset += part.shape[-1] * itemsize
+        elif self._stacks_rows(node):
+            offset = 0
             for part in node.inputs:
-                if _same_numbers(part, node) and part.batched and part not in dense and part not in guests:
-                    guests[part] = _Guest(node, offset)
-                offset += part.shape[-1] * node.dtype.storage.itemsize
-    return guests
+                if self._is_free(part) and same_numbers(part, node):
+                    self.guests[part] = _Guest(node, offset)
+                    self.dense.add(part)
+                offset += part.type.size * itemsize
+
+    def _put_among_channels(self, x: Tensor, host: Tensor, offset: int) -> None:
+        if self._is_free(x) and x not in self.dense and same_numbers(x, host):
+            self.guests[x] = _Guest(host, offset)
+
+    def _is_free(self, x: Tensor) -> bool:
+        return x.batched and x not in self._ends and x not in self.guests
+
+    def _stacks_rows(self, node: Tensor) -> bool:
+        """Whether it is a concat in which each part is one run of whole rows."""
+        if not isinstance(node.op, ops.Concat) or node.op.axis == len(node.shape) - 1:
+            return False
+        return self._batch * math.prod(node.shape[: node.op.axis]) == 1
+
+
+def _channels_taken(node: Tensor) -> range | None:
+    """If it is a slice of neighbouring channels."""
+    op = node.op
+    return op.indices if isinstance(op, ops.Slice) and op.axis == len(node.shape) - 1 and op.indices.step == 1 else None
+
+
+def _with_slices_rejoined(parts: Sequence[Tensor]) -> list[Tensor]:
+    """Where neighbouring parts are all of one tensor's channels, in order, that tensor stands for them."""
+    joined: list[Tensor] = []
+    for whole, run in groupby(
+        parts, lambda x: x.inputs[0] if _channels_taken(x) and same_numbers(x, x.inputs[0]) else None
+    ):
+        slices = list(run)
+        channels = [channel for x in slices for channel in _channels_taken(x) or ()]
+        joined += [whole] if whole and channels == list(range(whole.shape[-1])) else slices
+    return joined
 
 
 def roomy_pitch(x: Tensor) -> int:
@@ -78,10 +136,5 @@ def _row_bytes(x: Tensor) -> int:
     return (x.shape[-1] if x.shape else 1) * x.dtype.storage.itemsize
 
 
-def _same_numbers(x: Tensor, y: Tensor) -> bool:
+def same_numbers(x: Tensor, y: Tensor) -> bool:
     return (x.dtype, x.type.quantization) == (y.dtype, y.type.quantization)
-
-
-def _needs_dense_input(node: Tensor) -> bool:
-    spans_rows = isinstance(node.op, ops.Reduce) and node.op.axes[0] < node.op.axes[-1] == len(node.shape) - 1
-    return spans_rows or isinstance(node.op, ops.Reshape)

@@ -27,7 +27,7 @@ class Strips:
     def step(self) -> Step:
         nodes = tuple(node for layer in self.layers for node in layer.group.nodes)
         later = ", ".join(f"{layer.method} {layer.detail}".strip() for layer in self.layers[1:])
-        return Step(nodes, self.layers[0].method, f"{self.layers[0].detail}, in strips with {later}")
+        return Step(nodes, self.layers[0].method, f"{self.layers[0].detail}, in strips with {later}".lstrip(", "))
 
     def stages(self, places: Places) -> list[Stage]:
         bands = self._bands(self._strips(self.context.batch))
@@ -37,6 +37,7 @@ class Strips:
             is_last = layer is self.layers[-1]
             outs = [places[layer.output]] * len(stage) if is_last else self._local_places(index, bands[index])
             residual = layer.residual_place(places)
+            layer.find_operands(places)
             for task, x, out, lines in zip(stage, sources, outs, bands[index], strict=True):
                 task += layer.band(x, out, residual, lines)
             sources = outs
@@ -88,7 +89,7 @@ def join_into_strips(region: Graph, layers: Sequence[Layer]) -> list[Layer | Str
     for index, layer in enumerate(layers):
         if not (isinstance(layer, BandedLayer) and _may_join(layer)):
             chain = []
-        elif chain and region.only_reader(chain[-1].output) is layer.node:
+        elif chain and chain[-1].output is layer.x and region.only_reader(layer.x):
             chain = [*chain, layer][-LONGEST_CHAIN:]
         else:
             chain = [layer]
@@ -108,4 +109,4 @@ def join_into_strips(region: Graph, layers: Sequence[Layer]) -> list[Layer | Str
 
 def _may_join(layer: Layer) -> bool:
     """A layer with a method hint stays a step of its own, so that the plan can show its method."""
-    return isinstance(layer.node.op, ops.Conv | ops.Pool) and layer.node.method_hint is None
+    return isinstance(layer.node.op, ops.Conv | ops.Pool | ops.Unary | ops.Binary) and layer.node.method_hint is None

@@ -7,7 +7,7 @@ from zoo.graph import DType
 from zoo_neon import cpu
 from zoo_neon.vectors.numbers import narrow, widen
 from zoo_neon.vectors.simd import at_least, at_most, clamp, constant, fma, is_nan, lanewise, where
-from zoo_neon.vectors.values import F32, I16, I32, Value, call
+from zoo_neon.vectors.values import F32, I8, I16, I32, Value, call
 
 ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in a float's low bits
 LOG2_E = 1 / math.log(2)
@@ -15,6 +15,7 @@ _ROUNDER_BITS = 0x4B400000
 _ROOT_HALF_BITS = 0x3F3504F3
 _LN2_HIGH = 355 / 512  # few enough bits that whole multiples of it are exact
 _LN2_LOW = math.log(2) - _LN2_HIGH
+_HAS_SCALEF = cpu.VECTORS is cpu.AVX512 and cpu.has("avx512dq")
 _ROUND_DOWN, _CURRENT_ROUNDING = 9, 4  # AVX-512's immediates
 # Minimax fits, lowest power first.
 _EXP2_FROM_ZERO = (1, 0.693151295, 0.240164444, 0.0557999387, 0.00901699625, 0.001867146)  # on [0, 1], to 9e-8
@@ -32,22 +33,17 @@ def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
     return total
 
 
-def _is_avx512(x: Value) -> bool:
-    return cpu.VECTORS is cpu.AVX512 and cpu.has("avx512dq") and x.lanes == cpu.LANES
-
-
-def _scalef(x: Value, n: Value) -> Value:
-    """x * 2^floor(n)."""
-    options = constant(I16, -1), constant(I32, _CURRENT_ROUNDING)
-    return call("llvm.x86.avx512.mask.scalef.ps.512", x.type, x, n, x, *options)
+def _avx512(name: str, x: Value, operand: Value) -> Value:
+    """An instruction on every lane. Vectors of each width must use it, or results would depend on the width."""
+    options = [constant(I16, -1), constant(I32, _CURRENT_ROUNDING)] if x.lanes == 16 else [constant(I8, -1)]
+    return call(f"llvm.x86.avx512.mask.{name}.ps.{32 * x.lanes}", x.type, x, operand, x, *options)
 
 
 def exp2(x: Value) -> Value:
     """Quicker than `exp`, for where a result below 2^-126 may be 0 and one above 2^127 infinite."""
-    if _is_avx512(x):
-        options = constant(I32, _ROUND_DOWN), x, constant(I16, -1), constant(I32, _CURRENT_ROUNDING)
-        fraction = call("llvm.x86.avx512.mask.reduce.ps.512", x.type, x, *options)
-        return _scalef(polynomial(fraction, _EXP2_FROM_ZERO), x)
+    if _HAS_SCALEF:  # which multiplies by 2^floor(x)
+        fraction = _avx512("reduce", x, constant(I32, _ROUND_DOWN))
+        return _avx512("scalef", polynomial(fraction, _EXP2_FROM_ZERO), x)
     x = clamp(x, -127.0, 128.0)
     exponent = x + (ROUNDER + 127)  # biased, in the low bits
     return polynomial(x - (exponent - (ROUNDER + 127)), _EXP2_AROUND_ZERO) * (exponent.view(I32) << 23).view(F32)
@@ -69,8 +65,8 @@ def _exp_parts(x: Value) -> tuple[Value, Value]:
 
 def _times_power_of_two(x: Value, n: Value) -> Value:
     """Overflows and underflows where the true product does."""
-    if _is_avx512(x):
-        return _scalef(x, n)
+    if _HAS_SCALEF:
+        return _avx512("scalef", x, n)
     n = (n + ROUNDER).view(I32) - _ROUNDER_BITS
     half = n >> 1
     return x * ((half + 127) << 23).view(F32) * ((n - half + 127) << 23).view(F32)

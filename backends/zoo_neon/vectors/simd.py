@@ -77,6 +77,14 @@ def across_lanes(vector: Value, combine: Callable[[Value, Value], Value]) -> Val
     return vector
 
 
+def joined(vectors: list[Value]) -> Value:
+    """One long vector, which repeats the last of them up to a power of two."""
+    while len(vectors) > 1:
+        pairs = zip(vectors[::2], [*vectors[1::2], vectors[-1]], strict=False)
+        vectors = [first.shuffle(range(2 * first.lanes), second) for first, second in pairs]
+    return vectors[0]
+
+
 def transposed(rows: list[Value]) -> list[Value]:
     """Of a square. Each round interleaves the rows of its first half with those of its second."""
     size, half = len(rows), len(rows) // 2

@@ -56,5 +56,8 @@ class BandedLayer(Layer):
     cycles: float  # a rough cost for one image
     weight_bytes = 0
 
+    def find_operands(self, places: Places) -> None:
+        """Comes before `band`, for a layer that reads more than its `x` and its residual."""
+
     @abstractmethod
     def band(self, x: Place, out: Place, residual: Place, lines: range) -> Task: ...

@@ -3,8 +3,9 @@
 import math
 
 from zoo.backend import Group, ceil_div, round_up
-from zoo.graph import ops, resize_taps
-from zoo_neon.contracts.gather import NEUTRAL, Gather, GatherArguments, GatherAxis, GatherFunction
+from zoo.graph import DType, ops, resize_taps
+from zoo_neon.contracts import Spec
+from zoo_neon.contracts.gather import NEUTRAL, Gather, GatherArguments, GatherAxis, GatherFunction, SmallGather
 from zoo_neon.cpu import LANES
 from zoo_neon.packing.channelwise import pack_depthwise
 from zoo_neon.packing.weights import Bias, Weights
@@ -12,11 +13,13 @@ from zoo_neon.planning.addresses import Place
 from zoo_neon.planning.context import Context
 from zoo_neon.planning.epilogue import EpiloguePlan
 from zoo_neon.planning.layers.channelwise import Channelwise
+from zoo_neon.planning.strided import lanes_for
 from zoo_neon.planning.tasks import Call, Task
 from zoo_neon.planning.windows import Axis, Windows
 
 MOST_PADDED_CHANNELS = 1.2  # as a multiple of those that single vectors would cover
 VECTORS_FOR_ANY_CHANNELS = 2
+MOST_UNROLLED_TAPS = 9
 CYCLES_PER_TAP = 1.5  # of one vector
 EPILOGUE_TAPS = 2  # what finishing a vector costs, as so many more taps
 _POOL_FUNCTIONS: dict[str, GatherFunction] = {"max": "max", "average": "mean", "l2": "l2"}
@@ -35,15 +38,21 @@ class Gathering(Channelwise):
         across: GatherAxis,
         channels: int | None,
         bias: Bias | None = None,
+        unrolls: bool = False,
     ) -> None:
         """`channels` is None if the kernel must suit any number."""
         context, x = self.context, self.x
         self.down, self.across = down, across
         self.epilogue = EpiloguePlan.of(self.group, context, bias or Bias())
         self.padding = context.filled(x, NEUTRAL[function], x.shape[-1] * x.dtype.storage.itemsize)
-        vectors = _vectors(channels) if channels else VECTORS_FOR_ANY_CHANNELS
-        self.channel_unit = vectors * LANES
-        spec = Gather(x.dtype, self.epilogue.spec(channels, self.channel_unit), function, vectors)
+        spec: Spec
+        if unrolls:
+            self.channel_unit = lanes = lanes_for(x.shape[-1])
+            spec = SmallGather(x.dtype, self.epilogue.spec(channels, lanes), function, (down.taps, across.taps), lanes)
+        else:
+            vectors = _vectors(channels) if channels else VECTORS_FOR_ANY_CHANNELS
+            self.channel_unit = vectors * LANES
+            spec = Gather(x.dtype, self.epilogue.spec(channels, self.channel_unit), function, vectors)
         self.kernel = context.space.kernel(spec)
         results = self.windows.per_image * ceil_div(x.shape[-1], LANES)
         self.cycles = results * (self.windows.taps + EPILOGUE_TAPS) * CYCLES_PER_TAP
@@ -63,7 +72,10 @@ class Pooling(Gathering):
         assert isinstance(op, ops.Pool)
         self.windows = Windows.sliding(self.x.shape, self.node.shape, op.size, op.stride, op.padding)
         down, across = map(_regular, self.windows, op.padding if op.count_padding else ops.NO_PADDING)
-        self.prepare(_POOL_FUNCTIONS[op.function], down, across, self.x.shape[-1])
+        # An average's window may follow the input's size, and integers' averages must round as a division does.
+        is_plain_average = op.function == "average" and not context.any_size and self.x.dtype != DType.U8
+        unrolls = math.prod(op.size) <= MOST_UNROLLED_TAPS and (op.function == "max" or is_plain_average)
+        self.prepare(_POOL_FUNCTIONS[op.function], down, across, self.x.shape[-1], unrolls=unrolls)
 
 
 class Reduction(Gathering):
@@ -95,7 +107,7 @@ class Resizing(Gathering):
             length, taps = positions.shape
             axes.append(GatherAxis(side, length, taps, positions=tables[0], weights=tables[1]))
         self.windows = Windows(*(Axis(axis.side, axis.length, 0, range(axis.taps)) for axis in axes))  # for their sizes
-        self.prepare("blend", axes[0], axes[1], self.x.shape[-1])
+        self.prepare("blend", axes[0], axes[1], self.x.shape[-1], unrolls=op.mode != "area")
 
 
 class AnyDepthwise(Gathering):
