@@ -3,8 +3,6 @@
 import zoo
 from zoo.backend import Backend, Executable
 from zoo.graph import DType, Graph, Tensor
-from zoo_reference.interpreter import Interpreter
-from zoo_reference.operators import is_defined
 
 
 class Reference(Backend):
@@ -16,9 +14,13 @@ class Reference(Backend):
         return "NumPy"
 
     def decline(self, node: Tensor) -> str | None:
+        from zoo_reference.operators import is_defined  # every load registers this backend, and few use it
+
         return None if is_defined(node.op) else f"it has no operator {type(node.op).__name__}"
 
     def compile(self, region: Graph) -> Executable:
+        from zoo_reference.interpreter import Interpreter
+
         return Interpreter(region)
 
 

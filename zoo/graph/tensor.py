@@ -31,16 +31,21 @@ class Tensor:
     __array_ufunc__ = None  # makes `array * tensor` our multiplication
 
     def __post_init__(self) -> None:
-        whole_sizes(self.shape, self.name)
-        require(min(self.shape, default=1) > 0, f"Layer {self.name!r} would have the empty shape {self.shape}.")
-        limits.enforce(f"Layer {self.name!r}", self.type.nbytes, limits.TENSOR_BYTES, "bytes")
-        if self.type.quantization or not isinstance(self.op, ops.Input | ops.Host):
-            suits = self.dtype in (QUANTIZED if self.type.quantization else FLOATS)
-            require(suits, f"Layer {self.name!r}: integers, and only they, need a scale.")
-        batched = isinstance(self.op, ops.Input) or any(source.batched for source in self.inputs)
-        per_channel = self.type.quantization and isinstance(self.type.quantization.scale, tuple)
-        require(not (batched and per_channel), f"Layer {self.name!r} takes one scale: only weights have one a channel.")
+        """A load makes thousands of tensors, so no message is formatted unless it is needed."""
+        type, batched = self.type, isinstance(self.op, ops.Input) or any(source.batched for source in self.inputs)
         object.__setattr__(self, "batched", batched)
+        if min(whole_sizes(type.shape, self.name), default=1) <= 0:
+            raise Error(f"Layer {self.name!r} would have the empty shape {type.shape}.")
+        if type.nbytes > limits.TENSOR_BYTES:
+            limits.enforce(f"Layer {self.name!r}", type.nbytes, limits.TENSOR_BYTES, "bytes")
+        if type.quantization:
+            suits = type.dtype in QUANTIZED
+        else:
+            suits = type.dtype in FLOATS or isinstance(self.op, ops.Input | ops.Host)
+        if not suits:
+            raise Error(f"Layer {self.name!r}: integers, and only they, need a scale.")
+        if batched and type.quantization and isinstance(type.quantization.scale, tuple):
+            raise Error(f"Layer {self.name!r} takes one scale: only weights have one a channel.")
 
     @property
     def shape(self) -> Shape:

@@ -16,4 +16,4 @@ def read(
 
 @zoo.hookimpl
 def zoo_importers() -> list[zoo.Importer]:
-    return [zoo.Importer(".tflite", read)]
+    return [zoo.Importer(".tflite", read, cacheable=True)]
