@@ -30,9 +30,10 @@ OPERATORS: dict[type[ops.Op], tuple[str, ...]] = {
     ops.Quantize: (),
     ops.Dequantize: (),
 }
-_LONGEST_SAFE_SUM = 2**31 // (
-    255 * 255
-)  # of 8-bit products, whatever they are; the bias is added in 64 bits if need be
+# Of 8-bit products, whatever they are. The bias is added in 64 bits if need be.
+_LONGEST_SAFE_SUM = 2**31 // (255 * 255)
+# A layer keeps one running float32 sum, which on a flat map is off by 0.1% at this length.
+_LONGEST_FLOAT_SUM = 2**17
 _FARTHEST_TAP = 2**24  # positions in a map are 32-bit
 
 
@@ -48,8 +49,10 @@ def reason_to_decline(node: Tensor) -> str | None:
         return "its stride, padding or dilation is too large"
     if isinstance(op, ops.Filter | ops.MatMul):
         weights = node.inputs[1]
-        is_long = node.dtype == DType.U8 and weights.type.size // weights.shape[0] > _LONGEST_SAFE_SUM
-        return "its sums could overflow 32 bits" if is_long and may_overflow_int32(node) else None
+        taps = weights.type.size // weights.shape[0]
+        if node.dtype != DType.U8:
+            return "its sums are so long that they could drift" if taps > _LONGEST_FLOAT_SUM else None
+        return "its sums could overflow 32 bits" if taps > _LONGEST_SAFE_SUM and may_overflow_int32(node) else None
     for x in node.inputs:
         if x.dtype not in DTYPES:
             return f"it has no {x.dtype}"

@@ -56,6 +56,15 @@ def test_a_stride_beyond_32_bits_is_declined():
     assert _decline(conv(graph.input((4, 4, 1)), "conv", 1, 1, stride=2**32))
 
 
+def test_a_very_long_product_does_not_drift():
+    """One running float32 sum would be off by 0.6%."""
+    x = graph.input((taps := 1280 * 720,))
+    mean = graph.apply(ops.MatMul(), x, constant(np.full((2, taps), 1 / taps)), constant([0, 0]))
+    with pytest.warns(zoo.Notice, match="drift"):
+        model = zoo.load(Graph(x, mean), threads=1)
+    np.testing.assert_allclose(model(np.full(x.shape, 3.7, np.float32)), 3.7, rtol=1e-4)
+
+
 def _largest_bias(x):
     """Inputs take some of these sums past the ends of int32, and leave others just inside."""
     steps, weight_steps = Quantization(0.02, 128), Quantization(0.01)
