@@ -5,10 +5,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import zoo
 from tests import tiny
 from zoo import loading
+from zoo.quantization import calibration
+from zoo.quantization.ranges import Range
 from zoo.vision.outputs import Options
 
 CFG = "[net]\nwidth=4\nheight=4\nchannels=3\n[convolutional]\nfilters=2\nsize=1\nactivation=linear\n"
@@ -49,6 +52,24 @@ def test_what_a_release_makes_of_a_model_does_not_count(cfg, monkeypatch):
     simplify = loading.simplify
     monkeypatch.setattr(loading, "simplify", lambda g, *rest: simplify(type(g)(g.inputs, g.outputs[0] * 2), *rest))
     assert (digest(cfg), digest(cfg, recipe=LaterRecipe(**vars(tiny.RECIPE)))) == before
+
+
+def test_a_calibration_counts_by_its_inputs_and_not_by_what_was_measured(cfg, tmp_path, monkeypatch):
+    def calibrated(photos):
+        return zoo.load(cfg, "reference", size=16, dtype="int8", calibration=photos)
+
+    for seed in range(2):
+        Image.fromarray(tiny.pixels(seed)).save(tmp_path / f"{seed}.png")
+    model = calibrated([tmp_path / "0.png"])
+    before = model.origin.digest()
+    assert pickle.loads(pickle.dumps(model)).origin.digest() == before
+    assert calibrated([tmp_path / "1.png"]).origin.digest() != before
+    assert calibrated([tiny.pixels(0)]).origin.digest() != calibrated([tiny.pixels(1)]).origin.digest()
+
+    measure = calibration.measure_ranges
+    monkeypatch.setattr(calibration, "measure_ranges", lambda *given: measure(*given) | {"later": Range(0, 1)})
+    with (tmp_path / "0.png").open("rb") as file:
+        assert calibrated([file]).origin.digest() == calibrated([tmp_path / "0.png"]).origin.digest() == before
 
 
 def test_each_choice_counts_but_not_its_spelling(cfg):

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from zoo.graph import Graph, digest_of, ops
+from zoo.quantization.ranges import Calibration
 from zoo.vision.recipe import Recipe
 from zoo.weights.stored import Stored
 
@@ -72,6 +73,8 @@ def _structure(graph: Graph) -> list[object]:
 
 def _plain(value: Any) -> Any:
     """As JSON can hold it. A dataclass's fields are left out where they have their default, so a new one is too."""
+    if isinstance(value, Calibration) and value.inputs:  # its ranges vary with the release and the machine
+        return value.inputs.hex()
     if is_dataclass(value):
         found = {}
         for member in fields(value):

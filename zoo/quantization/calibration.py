@@ -2,19 +2,20 @@
 
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from zoo.errors import Notice
-from zoo.graph import Graph
+from zoo.graph import Graph, digest_of
 from zoo.host.progress import announced
 from zoo.quantization.conversion import int8_typing
 from zoo.quantization.measuring import measure_ranges
 from zoo.quantization.ranges import Calibration
 from zoo.quantization.record import checked_ranges
-from zoo.quantization.samples import each_sample, graph_inputs
+from zoo.quantization.samples import each_sample, graph_inputs, sample_digest
 from zoo.quantization.trials import Compiler
 from zoo.quantization.tuning import tune
 from zoo.quantization.typical import typical
@@ -60,10 +61,18 @@ def calibrate(
     """`graph` is bound, simplified and f32. `given` is read once, and a few of its inputs are kept to tune on."""
     progress = progress or partial(announced, text="Measuring the ranges")
     samples = each_sample(given) if isinstance(given, Iterator) else list(each_sample(given))
-    items = _one_by_one(graph_inputs(progress(samples), signature, recipe))
+    digests: list[bytes] = []
+
+    def noted(samples: Iterable[Any]) -> Iterator[Any]:
+        for sample in samples:
+            yield sample
+            digests.append(sample_digest(sample))  # only now, when it is known to be readable
+
+    items = _one_by_one(graph_inputs(noted(progress(samples)), signature, recipe))
     kept = _Kept(_room(graph))
     ranges = measure_ranges(graph, map(kept.offer, typical(items, graph, recipe)), compile)
-    return tune(graph, Calibration(ranges), kept.batches(), compile.on_the_cpu())
+    tuned = tune(graph, Calibration(ranges), kept.batches(), compile.on_the_cpu())
+    return replace(tuned, inputs=digest_of(*digests))
 
 
 def int8_share(graph: Graph, calibration: Calibration) -> float:

@@ -29,6 +29,7 @@ class Calibration:
     ranges: Mapping[str, Range]
     corrections: Mapping[str, tuple[float, ...]] = field(default_factory=dict)  # added to a layer's bias
     float_layers: tuple[str, ...] = ()  # the names of those that 8 bits would damage most
+    inputs: bytes | None = field(default=None, compare=False)  # their digest, if it was measured just now
 
 
 def look_up(graph: Graph, ranges: Mapping[str, Range]) -> dict[Tensor, Range]:

@@ -1,5 +1,6 @@
 """Typical inputs for calibration, however the caller holds them."""
 
+import hashlib
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -8,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from zoo.errors import Error
-from zoo.host.files import reading
+from zoo.graph import digest_of
+from zoo.host.files import file_hash, reading
 from zoo.signature import Signature
 from zoo.vision.folders import find_photos
 from zoo.vision.recipe import Recipe
@@ -17,7 +19,7 @@ from zoo.weights.npy import open_npy
 
 def each_sample(samples: Any) -> Iterator[Any]:
     """A folder's photos, the items of an array or a .npy file, a collection's members, or the one photo."""
-    from zoo.vision.photos import is_one_photo
+    from zoo.vision.photos import is_one_photo, snapshot
 
     for sample in [samples] if is_one_photo(samples) else samples:
         path = Path(sample).expanduser() if isinstance(sample, str | os.PathLike) else None
@@ -25,8 +27,21 @@ def each_sample(samples: Any) -> Iterator[Any]:
             yield from find_photos(path)
         elif path and path.suffix.lower() == ".npy":
             yield from _batch_in(path)
+        elif hasattr(sample, "read"):  # a stream can be read only once
+            yield snapshot(sample)
         else:
             yield sample
+
+
+def sample_digest(sample: Any) -> bytes:
+    """Of the sample as it was given, so that it is the same whatever a release makes of it."""
+    if isinstance(sample, tuple):
+        return digest_of(*map(np.asarray, sample))
+    if isinstance(sample, str | os.PathLike):
+        return bytes.fromhex(file_hash(Path(sample)))
+    if isinstance(sample, bytes | bytearray | memoryview):
+        return hashlib.sha256(sample).digest()
+    return digest_of(np.asarray(sample))
 
 
 @reading()
