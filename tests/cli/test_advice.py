@@ -1,6 +1,7 @@
 import onnx
 import pytest
 
+import zoo
 from zoo.catalogue import plugins
 from zoo.cli.advice import respelt
 from zoo.cli.running import run
@@ -49,6 +50,7 @@ def files(cli):
         (f"run fixed.onnx {PHOTO} --recipe deeplab --shape x=1,3,16,16", "The file fixes it"),
         (f"run tiny {PHOTO} --shape x=1,3,16,16", "Leave out --shape"),
         ("info open.onnx --size 16", "--shape"),
+        ("export open.onnx out.onnx", "Choose them with --shape or --size."),
     ],
 )
 def test_a_mistake_is_told_in_flags_before_the_compile(cli, files, monkeypatch, line, words):
@@ -61,6 +63,14 @@ def test_a_mistake_is_told_in_flags_before_the_compile(cli, files, monkeypatch, 
 def test_an_open_size_takes_a_flag(cli, files):
     for flag, shape in ("--size 12x8", [1, 3, 8, 12]), ("--shape x=1,3,4,6", [1, 3, 4, 6]):
         assert cli.json(f"run open.onnx {PHOTO} --recipe deeplab {flag} --save y.npy")["outputs"][0]["shape"] == shape
+
+
+def test_a_failed_fetch_names_the_flag_that_takes_the_file(cli, monkeypatch):
+    def fail(spec):
+        raise zoo.Error("Give its path as weights=.")
+
+    monkeypatch.setattr("zoo.catalogue.store.fetch", fail)
+    assert "as --weights." in cli.error("fetch yolov3")
 
 
 def test_a_tflite_file_names_its_plugin(cli, monkeypatch, tmp_path):

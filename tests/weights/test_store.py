@@ -260,7 +260,7 @@ def test_options_that_the_published_weights_do_not_suit_are_refused_before_any_d
 def test_each_address_is_tried_and_the_last_error_says_how_to_give_the_file(spec, server, register):
     server.files["/page"] = b"<!DOCTYPE html><html>Moved</html>"
     broken = replace(spec.published, url=f"{server.url}/page", other_urls=(f"{server.url}/gone",))
-    with pytest.raises(zoo.Error, match=rf"(?s)page gives a web page.*gone.*404.*{broken.sha256}.*--weights"):
+    with pytest.raises(zoo.Error, match=rf"(?s)page gives a web page.*gone.*404.*{broken.sha256}.*weights="):
         store.fetch(replace(spec, published=broken))
     register(replace(spec, published=replace(broken, other_urls=(*broken.other_urls, spec.published.url))))
     assert_loads()

@@ -125,7 +125,7 @@ def _from_publisher(spec: ModelSpec, graph: Graph, work: Path) -> Path:
     remedy = (
         f"Nothing was installed. Try again later, or set ZOO_MIRROR to a copy that you can reach. Or get "
         f"{shown(published.url).rpartition('/')[2]} ({published.size:,} bytes, SHA-256 {published.sha256}) "
-        "another way, and give its path as weights=, which on the command line is --weights."
+        "another way, and give its path as weights=."
     )
     with downloader(spec.name, published.size, remedy) as download:
         download.file_from_any([published.url, *published.other_urls], checkpoint, published.sha256, published.size)

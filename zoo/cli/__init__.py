@@ -20,6 +20,8 @@ class Commands(click.Group):
 
     def invoke(self, context: click.Context) -> Any:
         def command() -> click.Command:
+            if context.invoked_subcommand == "fetch":  # it takes no model's flags, so its advice is for a run
+                return running.run
             return self.commands.get(context.invoked_subcommand or "", self)
 
         with warnings.catch_warnings():

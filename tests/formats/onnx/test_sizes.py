@@ -111,7 +111,7 @@ def test_int8_ranges_serve_every_size(load, blocks):
 
 def test_a_file_that_takes_no_usual_size_asks_for_one(load):
     source = build("y = Reshape(x, rows)", shape=(1, 1, "h", "w"), rows=[-1, 13])
-    with pytest.raises(zoo.Error, match=r"takes the shape \(1, 1, \?, \?\).*shapes=\{'x'.*--shape"):
+    with pytest.raises(zoo.Error, match=r"takes the shape \(1, 1, \?, \?\).*shapes=\{'x'"):
         load(source)
     session = InferenceSession(source.SerializeToString(), target="reference")
     for x in oracle.noise(1, 1, 2, 13), oracle.noise(1, 1, 26, 3):

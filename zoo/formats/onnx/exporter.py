@@ -75,8 +75,7 @@ def export_network(
 ) -> onnx.ModelProto:
     """`graph`, which was prepared from `network`, with its recipe and labels. By default, maps are NCHW."""
     if network.resized:
-        remedy = "Choose them with shapes= or size=, which are --shape and --size on the command line."
-        raise Error(f"An export has fixed sizes, and this model leaves some open. {remedy}")
+        raise Error("An export has fixed sizes, and this model leaves some open. Choose them with shapes= or size=.")
     # The graph of a model that has a layout of its own already takes arrays in it.
     transposed = not network.layout and layout != "nhwc"
     model = export(graph, layout="nchw" if transposed else "nhwc", batch=batch, fixed_batch=network.fixed_batch)

@@ -119,7 +119,7 @@ class _Importer:
         name, problem = unsettled.name, f"Input {unsettled.name!r} takes {_shape_text(unsettled)}"
         if errors:
             problem += ", and none of the usual sizes suits the model"
-        remedy = f"Give its sizes with shapes={{{name!r}: (...)}}, or with --shape on the command line."
+        remedy = f"Give its sizes with shapes={{{name!r}: (...)}}."
         raise NeedsShapes(" ".join([f"{problem}. {remedy}", *(f"At the first: {error}" for error in errors[:1])]))
 
     def _trial_shapes(self) -> Iterator[list[Shape]]:
