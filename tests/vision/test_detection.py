@@ -82,6 +82,22 @@ def test_many_boxes_of_every_size_are_suppressed_as_darknet_does(iou, beta):
     )
 
 
+@pytest.mark.parametrize("fit", ["stretch", "letterbox"])
+def test_distance_is_measured_in_fractions_of_the_photo(fit):
+    """In a photo four times as wide as it is high, a step down counts for four steps across."""
+    photo, size = np.zeros((100, 400, 3), np.uint8), (400, 100 if fit == "stretch" else 400)
+    top = (size[1] - 100) / 2
+
+    def found(across, down):
+        rows = [[x, top + y, x + 40, top + y + 40, 1, score] for x, y, score in [(0, 0, 0.9), (across, down, 0.8)]]
+        return len(
+            answering(rows, size, output="boxes", fit=fit, filter="linear", nms_beta=0.6).predict(photo, iou=0.5)
+        )
+
+    # Both pairs have an IoU of 0.6. The term is 0.034 across and 0.142 down, where in pixels both would be 0.108.
+    assert (found(10, 0), found(0, 10)) == (1, 2)
+
+
 def test_separate_boxes_are_not_compared_all_with_all(monkeypatch):
     def overlap(self, first, second, real=_Suppression._overlap):
         pairs.append(len(first) * len(second))
