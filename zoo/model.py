@@ -91,7 +91,7 @@ class Model:
             return self._call_at_own_size(self.signature.checked(arrays))
         inputs = self.signature.to_graph(arrays)
         with self._lock:
-            outputs = self._require_open().program.run(inputs)
+            outputs = self._require_open().program.run(inputs, report_overflow=True)
         return self.signature.from_graph(outputs)
 
     def preprocess(self, photo: Photo, *, bgr: bool = False) -> np.ndarray:
@@ -164,7 +164,7 @@ class Model:
         shapes = self.signature.graph_shapes_for(arrays)
         with self._lock:
             signature, program = cast(Sizes, self._require_open().sizes)[shapes]
-            outputs = program.run(signature.to_graph(arrays))
+            outputs = program.run(signature.to_graph(arrays), report_overflow=True)
         return signature.from_graph(outputs)
 
     def _require_preprocessor(self) -> Preprocessor:

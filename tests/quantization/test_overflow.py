@@ -38,9 +38,29 @@ SQUASHES = {
 @pytest.mark.parametrize("squash", SQUASHES)
 def test_a_squashed_overflow_is_right_or_nan(squash, target):
     want = zoo.load(overflowing(SQUASHES[squash]), "reference")(X)
-    got = zoo.load(overflowing(SQUASHES[squash]), target, dtype="f16", threads=1)(X)
+    with pytest.warns(zoo.Notice, match="bf16"):
+        got = zoo.load(overflowing(SQUASHES[squash]), target, dtype="f16", threads=1)(X)
     assert np.isnan(got).any()
     np.testing.assert_allclose(got[~np.isnan(got)], want[~np.isnan(got)], rtol=0.01, atol=0.01)
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_overflow_is_told_once_and_only_for_finite_inputs():
+    model = zoo.load(overflowing(g.relu), "reference", dtype="f16")
+    assert np.isfinite(model(X / 1000)).all()
+    assert np.isnan(model(X * np.nan)).all()
+    with pytest.warns(zoo.Notice, match="65,504.*bf16") as told:
+        model(X), model(X)
+    assert [warning.filename for warning in told] == [__file__]
+
+
+def test_a_host_node_never_hides_an_overflow():
+    inner = overflowing(g.relu)
+    best = g.host("ArgMax", np.argmax, inner.outputs[0], type=g.TensorType((1,), g.DType.I64), name="best")
+    model = zoo.load(g.Graph(inner.inputs, best), "reference", dtype="f16")
+    assert model(X / 1000).tolist() == [X[0].argmax(), X[1].argmax()]
+    with pytest.raises(zoo.Error, match=r"'best' \(ArgMax\).*bf16"):
+        model(X)
 
 
 def test_arithmetic_in_front_of_a_root_stays_f32():

@@ -10,6 +10,7 @@ import numpy as np
 from zoo.backend.interface import Executable
 from zoo.compiler.claiming import Backends, claim, regions
 from zoo.compiler.host import Host
+from zoo.compiler.overflow import OverflowWatch
 from zoo.compiler.plan import Plan
 from zoo.errors import Error, Notice
 from zoo.graph import Graph, Tensor, ops
@@ -30,6 +31,7 @@ class Program:
             layers = f"{_first_of([node.name for node in hosted])} would run on the host ({hosted[0].op.kind})"
             raise Error(f"With strict=True, the model must run as asked, but {layers}.")
         self._host = cast(Host, backends[Host.name]) if hosted else None
+        self._overflow = OverflowWatch(graph, backends.reported)
         self._regions: list[Graph] = []
         self.executables: list[Executable] = []
         try:
@@ -54,14 +56,15 @@ class Program:
         whole = len(self.executables) == 1 and not any(self._needs_copy)
         return self.executables[0].device_arrays if whole else ()
 
-    def run(self, inputs: Sequence[Any]) -> list[Any]:
+    def run(self, inputs: Sequence[Any], report_overflow: bool = False) -> list[Any]:
         batch = inputs[0].shape[0]
         if 0 < batch <= self.max_batch or isinstance(inputs[0], self.device_arrays):
-            return self._run_chunk(inputs)
+            return self._run_chunk(inputs, report_overflow)
         outputs = [np.empty((batch, *_item_shape(x)), x.dtype.storage) for x in self.graph.outputs]
         for start in range(0, batch, self.max_batch):
             chunk = slice(start, start + self.max_batch)
-            for output, part in zip(outputs, self._run_chunk([x[chunk] for x in inputs]), strict=True):
+            parts = self._run_chunk([x[chunk] for x in inputs], report_overflow)
+            for output, part in zip(outputs, parts, strict=True):
                 output[chunk] = part
         return outputs
 
@@ -74,13 +77,15 @@ class Program:
         for executable in self.executables:
             executable.close()
 
-    def _run_chunk(self, inputs: Sequence[Any]) -> list[Any]:
+    def _run_chunk(self, inputs: Sequence[Any], report_overflow: bool) -> list[Any]:
         values = dict(zip(self.graph.inputs, inputs, strict=True))
         start = time.perf_counter()
         for _ in self._walk(values):
             pass
         if self._host:
             self._host.end_call(time.perf_counter() - start)
+        if report_overflow:
+            self._overflow.check(values)
         batch, outputs = inputs[0].shape[0], zip(self.graph.outputs, self._needs_copy, strict=True)
         return [_copy(x, values, batch) if needs_copy else values[x] for x, needs_copy in outputs]
 

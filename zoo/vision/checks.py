@@ -15,7 +15,7 @@ def contradiction(recipe: Recipe, expected: str, found: str) -> Error:
 
 def require_numbers(finite: bool | np.bool) -> None:
     if not finite:
-        raise Error("The model's output holds NaN or infinity. Check its weights, or load it with dtype='f32'.")
+        raise Error("The model's output holds NaN or infinity. Check its weights or, in f16, use dtype='bf16'.")
 
 
 def as_scores(values: np.ndarray, recipe: Recipe, expected: str) -> np.ndarray:
