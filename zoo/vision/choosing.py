@@ -11,7 +11,7 @@ import numpy as np
 from zoo.errors import Error
 from zoo.host.text import read_lines
 from zoo.signature import Port, Signature
-from zoo.vision.labels import read_labels
+from zoo.vision.labels import as_ssd_numbers_them, read_labels
 from zoo.vision.metadata import (
     Metadata,
     class_names,
@@ -70,7 +70,8 @@ class RecipeChooser:
         if recipe.units is None and recipe.output in _FRACTIONS_IN_TFLITE:
             recipe = replace(recipe, units="fractions" if self.suffix.lower() == ".tflite" else "pixels")
         if self.labels is not None:
-            return replace(recipe, labels=_names(self.labels))
+            names = _names(self.labels)
+            return replace(recipe, labels=as_ssd_numbers_them(names) if recipe.output == "ssd" else names)
         if recipe.labels is None and recipe.task != "features":
             return replace(recipe, labels=class_names(self.metadata))
         return recipe

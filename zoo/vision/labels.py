@@ -7,6 +7,10 @@ from collections.abc import Iterable, Sequence
 from zoo.errors import Error
 from zoo.host.text import read_lines
 
+_UNUSED = "???"  # as TensorFlow's label maps write it
+_BACKGROUNDS = (_UNUSED, "background", "__background__")
+_COCO_GAPS = (11, 25, 28, 29, 44, 65, 67, 68, 70, 82)  # of its 90 numbers, counted from 0
+
 
 def read_labels(path: str | os.PathLike[str]) -> tuple[str, ...]:
     """One label a line, in class order. Two classes may share a name."""
@@ -17,6 +21,16 @@ def read_labels(path: str | os.PathLike[str]) -> tuple[str, ...]:
         where = f"Line {labels.index('') + 1} of {os.fspath(path)!r}"
         raise Error(f"{where} is blank. Name that class, or delete the line.")
     return tuple(label.replace("\N{NO-BREAK SPACE}", " ") for label in labels)  # as pasted from a web page
+
+
+def as_ssd_numbers_them(labels: tuple[str, ...]) -> tuple[str, ...]:
+    """TensorFlow's detectors count from the first class after the background, and keep the gaps in COCO's numbers."""
+    if len(labels) > 1 and labels[0].lower() in _BACKGROUNDS:
+        labels = labels[1:]
+    if len(labels) == 80 and (labels[0], labels[-1]) == ("person", "toothbrush"):
+        names = iter(labels)
+        return tuple(_UNUSED if id in _COCO_GAPS else next(names) for id in range(90))
+    return labels
 
 
 def class_ids(classes: Iterable[int | str], labels: Sequence[str] | None) -> list[int]:
