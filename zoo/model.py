@@ -194,11 +194,12 @@ class Model:
 
 
 def _without_second_softmax(recipe: Recipe | None, graph: Graph) -> Recipe | None:
-    """A recipe borrowed from another model may expect logits. Softmax twice would make every score tiny."""
+    """A recipe may expect logits from a file that ends in a softmax or a sigmoid. A second would spoil every score."""
     last = graph.outputs[0]
     while isinstance(last.op, ops.Reshape | ops.Transpose | ops.Quantize | ops.Dequantize):
         last = last.inputs[0]
-    if recipe and recipe.output == "logits" and isinstance(last.op, ops.Softmax):
+    gives_probabilities = isinstance(last.op, ops.Softmax) or last.op == ops.Unary("sigmoid")
+    if recipe and recipe.output == "logits" and gives_probabilities:
         return replace(recipe, output="probabilities")
     return recipe
 

@@ -11,6 +11,7 @@ from pycocotools import mask as coco_mask
 import zoo
 from tests.tiny import RECIPE, pixels
 from zoo import graph as g
+from zoo.resolving import find_model
 from zoo.vision.metadata import to_metadata
 
 CELLS, CELL = 84, 64 + 5  # that cell is at column 1 and row 1 of stride 16
@@ -125,6 +126,30 @@ def test_another_familys_recipe_is_an_error(layout, recipe, classes):
 def test_objectness_tells_tables_of_one_shape_apart(outputs, recipe):
     with pytest.raises(zoo.Error, match="objectness"):
         model(outputs, recipe).predict(PHOTO)
+
+
+def test_an_ssd_reads_the_usual_label_files():
+    """Its dog is class 17, which is a horse among COCO's 80 names, and a cat in a list that has the background."""
+    eighty = find_model("yolov3").recipe.labels
+    ninety = model(ssd(18), "ssd", labels=eighty).labels
+    assert (len(ninety), ninety[12], ninety[26], ninety[89]) == (90, "stop sign", "backpack", "toothbrush")
+    for labels in eighty, ninety, ("???", *ninety), ("background", *eighty):
+        assert model(ssd(18), "ssd", labels=labels).reload().predict(PHOTO).labels == ("dog",)
+
+
+@pytest.mark.parametrize(("logit", "score"), [(-2, 0.1192), (0, 0.5), (500, 1)])
+def test_a_lone_logit_gives_its_sigmoid(logit, score):
+    (found,) = model(np.array([logit]), replace(RECIPE, output="logits", labels=["ripe"])).predict(PHOTO)
+    assert (found.label, found.score) == ("ripe", pytest.approx(score, abs=1e-4))
+
+
+@pytest.mark.parametrize("classes", [1, 3])
+def test_a_graph_that_ends_in_a_sigmoid_gives_its_own_scores(classes):
+    x = g.input((8, 8, 3))
+    graph = g.Graph(x, g.sigmoid(g.fully_connected(x, "logits", classes)))
+    loaded = zoo.load(graph, "reference", weights="random", recipe=replace(RECIPE, output="logits", labels=None))
+    (scores,) = loaded(loaded.preprocess(PHOTO)[None])
+    np.testing.assert_array_equal(loaded.predict(PHOTO).scores, np.sort(scores)[::-1])
 
 
 def test_no_score_is_outside_0_to_1():

@@ -112,7 +112,8 @@ class _ClassReader(OutputReader):
     def _read(self, outputs: Outputs, photo: Photo, placement: Placement, options: Options) -> Classification:
         values, offset = outputs[0].ravel().astype(np.float32, copy=False), self.recipe.label_offset
         require_numbers(np.isfinite(values).all())
-        scores = _softmax(values) if self.recipe.output == "logits" else as_scores(values, self.recipe, self.expected)
+        are_logits = self.recipe.output == "logits"
+        scores = _probabilities(values) if are_logits else as_scores(values, self.recipe, self.expected)
         values, scores, wanted = values[offset:], scores[offset:], self.wanted(options)
         among = np.arange(len(values)) if wanted is None else np.unique(np.array(wanted, np.intp))
         ids = among[best_first(values[among], options.top or TOP_CLASSES)]
@@ -185,7 +186,7 @@ class _PixelReader(OutputReader):
             ids = samples.nearest(planes[0].astype(np.int16))
         else:  # the foreground's probability, or its logit
             is_probability = planes.min() >= -0.01 and planes.max() <= 1.01
-            chances = planes[0] if is_probability else (1 + np.tanh(planes[0] / 2)) / 2
+            chances = planes[0] if is_probability else _sigmoid(planes[0])
             threshold = 0.5 if options.threshold is None else options.threshold
             ids = best_classes(np.stack([np.full_like(chances, threshold), chances]), samples)
         if self.recipe.label_offset:
@@ -215,6 +216,15 @@ def best_first(scores: np.ndarray, count: int) -> np.ndarray:
         return np.argsort(-scores, kind="stable")
     contenders = np.flatnonzero(scores >= np.partition(scores, -count)[-count])
     return contenders[np.argsort(-scores[contenders], kind="stable")[:count]]
+
+
+def _probabilities(logits: np.ndarray) -> np.ndarray:
+    """A lone logit is a yes or a no, and its softmax would always be 1."""
+    return _sigmoid(logits) if len(logits) == 1 else _softmax(logits)
+
+
+def _sigmoid(logits: np.ndarray) -> np.ndarray:
+    return (1 + np.tanh(logits / 2)) / 2  # which cannot overflow
 
 
 def _softmax(logits: np.ndarray) -> np.ndarray:
