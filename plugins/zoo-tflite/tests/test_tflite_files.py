@@ -60,6 +60,9 @@ MIXING = {
     "backwards": lambda f, x: f.step(
         "STRIDED_SLICE", x, *map(f.integers, (0, 0, -1)), table="StridedSlice", beginMask=1, endMask=1
     ),
+    "first-few": lambda f, x: f.step("STRIDED_SLICE", x, *map(f.integers, (0, 4, 1)), table="StridedSlice"),
+    "last-few": lambda f, x: f.step("STRIDED_SLICE", x, *map(f.integers, (-4, 0, 1)), table="StridedSlice", endMask=1),
+    "tile": lambda f, x: f.step("TILE", x, f.integers(2, 1, 1)),
 }
 
 
@@ -69,8 +72,16 @@ def test_an_open_batch_means_what_it_does_in_litert(new_file, agree, name):
     file.open(x := file.input(2, 4), 0)
     MIXING[name](file, x)
     model = zoo.load(file.save(), "reference")
-    for batch in (1, 3, 2):
+    for batch in (1, 3, 2, 6):
         agree(model, file.path, noise(batch, 2, 4))
+
+
+def test_a_slice_that_keeps_the_whole_batch_is_compiled_once(new_file):
+    file = new_file()
+    file.open(x := file.input(2, 4), 0)
+    bounds = [file.integers(*values) for values in ((0, 1), (0, 2), (1, 1))]
+    file.step("STRIDED_SLICE", x, *bounds, table="StridedSlice", beginMask=1, endMask=1)
+    assert not resolve(file.save())[0].resized
 
 
 def test_a_file_for_several_images(new_file, agree):

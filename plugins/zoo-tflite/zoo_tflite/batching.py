@@ -4,12 +4,14 @@ from collections.abc import Sequence
 
 import zoo
 from zoo.graph import Shape
+from zoo_tflite.host.indexing import strided_index
 from zoo_tflite.layer import Layer
 from zoo_tflite.model import Operator, Slot
 from zoo_tflite.reading import Reading
 from zoo_tflite.values import Value
 
 _TRIAL_BATCH = 3
+_ANY_BATCH = 2**30  # converters write "to the end" as the largest int32
 _REORDERING = frozenset({"CUMSUM", "GATHER", "GATHER_ND", "REVERSE_V2", "SCATTER_ND"})  # maybe along axis 0
 
 
@@ -39,12 +41,24 @@ def _stays_apart(operator: Operator, slot: Slot, single: Reading, several: Readi
         return False
     if many.shape != (_TRIAL_BATCH * one.shape[0], *one.shape[1:]):
         return False
-    if operator.kind in _REORDERING or _runs_backwards(operator, single):
+    if operator.kind in _REORDERING or _picks_items(operator, single, several):
         return False
     sources = [single.known.get(source) for source in operator.inputs if source]
     first_axes = {x.shape[0] for x in sources if isinstance(x, Value)}
     return first_axes == {one.shape[0]} or operator.kind in ("BATCH_TO_SPACE_ND", "SPACE_TO_BATCH_ND")
 
 
-def _runs_backwards(operator: Operator, reading: Reading) -> bool:
-    return operator.kind == "STRIDED_SLICE" and Layer(operator, reading.known).integers(3)[0] < 0
+def _picks_items(operator: Operator, single: Reading, several: Reading) -> bool:
+    """Whether a slice reverses the batch, or has a fixed bound, such as [:8], that only a larger batch would show."""
+    if operator.kind != "STRIDED_SLICE":
+        return False
+    one, many = (_first_index(Layer(operator, reading.known)) for reading in (single, several))
+    if not isinstance(many, slice):
+        return False
+    follows_batch = one != many
+    items = range(_TRIAL_BATCH if follows_batch else _ANY_BATCH)
+    return items[many] != items
+
+
+def _first_index(layer: Layer) -> object:
+    return strided_index(layer.options, *map(layer.integers, (1, 2, 3)))[0]
