@@ -66,3 +66,10 @@ def test_yolo_fastest_suppresses_as_its_cfg_says(data):
     assert resolve(data / "darknet" / "yolo-fastest-1.1-xl.cfg")[0].recipe.nms_beta == 0.6
     assert resolve("yolo_fastest")[0].recipe.nms_beta == 0.6
     assert resolve("yolov3")[0].recipe.nms_beta is None
+
+
+@pytest.mark.parametrize("name", ["yolov3", "yolov3_tiny"])
+def test_the_published_files_have_a_second_address(name):
+    published = find_model(name).published
+    assert published.url.startswith("https://data.pjreddie.com/files/")
+    assert published.other_urls
