@@ -5,8 +5,12 @@ import pytest
 
 from tests.neon.checks import on_neon, verify
 from zoo import graph as g
+from zoo.backend import Settings
 from zoo.graph import DType, ops
 from zoo.testing import Case
+from zoo.testing.case import compiled
+from zoo_neon import Neon
+from zoo_neon.runtime import native
 
 
 def per_channel(x, name):
@@ -96,3 +100,35 @@ def test_a_flat_map_far_from_zero_normalizes_to_its_shift(axis, groups):
     with on_neon(g.Graph(x, y), threads=2) as program:
         (result,) = program.run([np.full(x.shape, 1000.1, np.float32)])
     np.testing.assert_allclose(result, np.broadcast_to(shift, x.shape), atol=1e-5)
+
+
+@pytest.mark.parametrize("dtype", [DType.F32, DType.U8])
+@pytest.mark.parametrize("layout", ["nhwc", "nchw", "sliced"])
+def test_a_first_layer_reads_its_input_as_it_lies(layout, dtype):
+    def build(x):
+        x = {"nhwc": x, "nchw": g.transpose(x, (0, 2, 3, 1)), "sliced": g.crop(x, slice(1, 4), axis=3)}[layout]
+        return g.conv(g.relu(g.conv(x, "stem", 19, 5, stride=2, padding=3)), "next", 19, 1)
+
+    shape = {"nhwc": (91, 75, 3), "nchw": (3, 91, 75), "sliced": (91, 75, 5)}[layout]
+    case = Case("stem", build, [shape], dtype=dtype, batch=3)
+    verify(case, threads=[1, 3])
+    assert dtype != DType.F32 or "copy" not in {step.method for step in steps(case)}
+
+
+def test_attention_norms_and_products_need_no_other_kernel_at_a_new_size(monkeypatch):
+    def build(x):
+        tokens = g.layer_norm(g.reshape(g.instance_norm(x, "instance"), (-1, 12)), "layer")
+        attended = g.attention(*g.split(tokens, 3), heads=2)
+        return g.softmax(g.matmul(attended, g.transpose(attended, (0, 2, 1))))
+
+    wanted, load = [], native.load
+    monkeypatch.setattr(native, "load", lambda specs: wanted.append(set(specs)) or load(specs))
+    backend, kernels = Neon(Settings(3, any_size=True)), []
+    for size in (9, 8), (1, 2), (3, 3), (20, 17):
+        case = Case("sized", build, [(*size, 12)], batch=1)
+        graph = case.graph()
+        inputs = case.inputs(graph)
+        expected = compiled(graph, "reference", Settings(1)).run(inputs)
+        np.testing.assert_allclose(backend.compile(graph).run(inputs), expected, atol=1e-5)
+        kernels.append(set().union(*wanted))
+    assert kernels[-1] == kernels[0]

@@ -23,19 +23,37 @@ class Writer:
         self.itemsize = spec.dtype.storage.itemsize
         self.parameters = {role: parameters_of(arguments, role, lanes) for role in ROLES}
 
-    def prefetch(self, pixel: Value, channel: Value, count: int) -> None:
-        """Prefetches the output and the residual."""
-        out, residual = self._addresses(pixel, channel)
-        for offset in range(0, count * self.itemsize, simd.CACHE_LINE):
-            simd.prefetch(out + offset, write=True)
-            if self.spec.residual:
-                simd.prefetch(residual + offset)
+    def prefetch(self, first: Value, channel: Value, count: int, pixels: int = 1) -> None:
+        """Prefetches `count` channels of the output and the residual, for neighbouring pixels."""
+        for out, residual in self._addresses_from(first, channel, pixels):
+            for offset in range(0, count * self.itemsize, simd.CACHE_LINE):
+                simd.prefetch(out + offset, write=True)
+                if self.spec.residual:
+                    simd.prefetch(residual + offset)
 
     def tile(self, values: Sequence[Sequence[Value]], pixels: Sequence[Value], channel: Value, count: Value) -> None:
         """Rows of vectors, from `channel` on, of which `count` exist. A negative pixel's row is dropped."""
-        rows = []
-        for pixel in pixels:
-            rows.append([where(pixel < 0, self.arguments.discard, at) for at in self._addresses(pixel, channel)])
+        rows = [self._unless(pixel < 0, self._addresses(pixel, channel)) for pixel in pixels]
+        self._rows(values, rows, channel, count)
+
+    def run(self, values: Sequence[Sequence[Value]], first: Value, pixels: Value, channel: Value, count: Value) -> None:
+        """As `tile`, for neighbours, of which `pixels` exist. Their addresses take far fewer instructions."""
+        addresses = self._addresses_from(first, channel, len(values))
+        rows = [self._unless(pixels <= index, own) if index else own for index, own in enumerate(addresses)]
+        self._rows(values, rows, channel, count)
+
+    def _unless(self, dropped: Value, addresses: Sequence[Value]) -> Sequence[Value]:
+        return [where(dropped, self.arguments.discard, address) for address in addresses]
+
+    def _addresses_from(self, first: Value, channel: Value, pixels: int) -> list[Sequence[Value]]:
+        (out, residual), p = self._addresses(first, channel), self.arguments
+        return list(
+            zip(simd.spaced(out, p.out_pitch, pixels), simd.spaced(residual, p.residual_pitch, pixels), strict=True)
+        )
+
+    def _rows(
+        self, values: Sequence[Sequence[Value]], rows: Sequence[Sequence[Value]], channel: Value, count: Value
+    ) -> None:
         for index, column in enumerate(zip(*values, strict=True)):
             start, offset = index * LANES, index * LANES * self.itemsize
             requantize = None if column[0].is_float else self._requantizer(channel + start)

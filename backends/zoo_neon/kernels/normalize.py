@@ -1,7 +1,6 @@
 """Layer norm, a few rows at a time, and group and instance norm, in three steps."""
 
 from collections.abc import Callable
-from itertools import pairwise
 
 from zoo_neon.contracts.normalize import (
     CHUNK_PIXELS,
@@ -80,8 +79,7 @@ def layer_norm(spec: LayerNorm) -> Callable[..., None]:
         scale, shift = load(p.scale + at * 4, F32, LANES), load(p.shift + at * 4, F32, LANES)
         deviations = centred(p, rows, at, firsts, means)
         results = [[fma(x * factor, scale, shift)] for x, factor in zip(deviations, factors, strict=True)]
-        targets = [rows[0], *(where(row > earlier, row, -1) for earlier, row in pairwise(rows))]  # not the repeats
-        Writer(spec.epilogue, p.epilogue).tile(results, targets, at, p.channels - at)
+        Writer(spec.epilogue, p.epilogue).run(results, rows[0], rows[-1] - rows[0] + 1, at, p.channels - at)
 
     def kernel(p: NormArguments, first_row: int, stop_row: int, first_column: int, stop_column: int) -> None:
         for row in range(first_row, stop_row, ROWS):

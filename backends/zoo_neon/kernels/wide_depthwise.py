@@ -56,8 +56,8 @@ def wide_depthwise(spec: WideDepthwise) -> Callable[..., None]:
 
     @unrolled
     def finish(p: DirectArguments, totals: list[Value], y: Value, x: Value, channel: Value) -> None:
-        targets = [where(x + pixel < p.out_width, y * p.out_width + x + pixel, -1) for pixel in range(pixels)]
-        Writer(spec.epilogue, p.epilogue).tile([[total] for total in totals], targets, channel, p.channels - channel)
+        rows, first = [[total] for total in totals], y * p.out_width + x
+        Writer(spec.epilogue, p.epilogue).run(rows, first, p.out_width - x, channel, p.channels - channel)
 
     def kernel(
         q: WideDepthwiseArguments, first_line: int, stop_line: int, first_channel: int, stop_channel: int

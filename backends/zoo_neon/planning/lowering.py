@@ -1,7 +1,7 @@
 """Which layer class runs each node. `zoo_neon.support` says which nodes there can be."""
 
 from zoo.backend import Group, fuse
-from zoo.graph import Graph, ops
+from zoo.graph import DType, Graph, Tensor, ops
 from zoo_neon.planning.context import Context
 from zoo_neon.planning.layers.amx import AmxConvolution, choose_amx
 from zoo_neon.planning.layers.base import Layer
@@ -13,6 +13,7 @@ from zoo_neon.planning.layers.gathering import AnyDepthwise, Pooling, Reduction,
 from zoo_neon.planning.layers.norms import Normalization
 from zoo_neon.planning.layers.products import BatchedProduct, BlockedAttention
 from zoo_neon.planning.layers.rows import AlongRows
+from zoo_neon.planning.layers.stem import CHANNELS_LAST, StemConvolution
 from zoo_neon.planning.layers.winograd import Winograd, choose_tile
 
 LONGEST_TAIL = 6
@@ -22,7 +23,20 @@ _TAKE_EPILOGUES = _PRODUCTS | ops.Normalize | ops.Pool | ops.Resize | ops.Unary 
 
 def lower(region: Graph, context: Context) -> list[Layer]:
     groups = fuse(region, lambda node: isinstance(node.op, _TAKE_EPILOGUES), LONGEST_TAIL)
-    return [_layer(group, context) for group in groups]
+    # A first layer that can read an NCHW input takes the transpose with it.
+    transposes = {stem: node for node in region.nodes if (stem := _stem_behind(node, region, context))}
+    return [
+        StemConvolution(group, context, transposes[group.head]) if group.head in transposes else _layer(group, context)
+        for group in groups
+        if group.head not in transposes.values()
+    ]
+
+
+def _stem_behind(node: Tensor, region: Graph, context: Context) -> Tensor | None:
+    if node.op != CHANNELS_LAST or node.dtype != DType.F32 or node.inputs[0] not in region.inputs:
+        return None
+    reader = region.only_reader(node)
+    return reader if reader and StemConvolution.suits(reader) and not choose_amx(reader, context) else None
 
 
 def _layer(group: Group, context: Context) -> Layer:
@@ -64,6 +78,8 @@ def _layer(group: Group, context: Context) -> Layer:
 
 def _convolution(group: Group, context: Context) -> Layer:
     node = group.head
+    if StemConvolution.suits(node):
+        return StemConvolution(group, context)
     if tile := choose_tile(node, context):
         return Winograd(group, context, tile)
     if WideDepthwiseConvolution.suits(node) and node.method_hint not in ("gemm", "gemv"):

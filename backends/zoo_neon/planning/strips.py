@@ -25,7 +25,7 @@ class Strips:
 
     @property
     def step(self) -> Step:
-        nodes = tuple(node for layer in self.layers for node in layer.group.nodes)
+        nodes = tuple(node for layer in self.layers for node in layer.step.nodes)
         later = ", ".join(f"{layer.method} {layer.detail}".strip() for layer in self.layers[1:])
         return Step(nodes, self.layers[0].method, f"{self.layers[0].detail}, in strips with {later}".lstrip(", "))
 

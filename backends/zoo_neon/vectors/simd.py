@@ -24,6 +24,14 @@ def opaque(address: Value) -> Value:
     return Value(builder().asm(ir.FunctionType(I64, [I64]), "", "=r,0", [address.llvm], side_effect=False))
 
 
+def spaced(first: Value, pitch: Value, count: int) -> list[Value]:
+    """Addresses that cost one add each. LLVM would multiply for each, or carry each through the loop around them."""
+    addresses = [first]
+    while len(addresses) < count:
+        addresses.append(opaque(addresses[-1] + pitch))
+    return addresses
+
+
 def stack_memory(size: int) -> Value:
     with builder().goto_entry_block():  # inside a loop, the stack would grow with each turn
         slot = builder().alloca(I64, size // 8)
