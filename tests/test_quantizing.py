@@ -111,7 +111,14 @@ def test_published_weights_without_ranges_are_refused_before_the_download(monkey
         zoo.load("mobilenet_v2", "reference", weights="random", dtype="int8")
 
 
-@pytest.mark.parametrize("name", [name for name in zoo.list_models() if find_model(name).ranges])
+def with_ranges():
+    for spec in map(find_model, zoo.list_models()):
+        if spec.ranges:
+            is_large = spec.published.size > 2**25 and "50" not in spec.name
+            yield pytest.param(spec.name, marks=[pytest.mark.slow] if is_large else [])
+
+
+@pytest.mark.parametrize("name", list(with_ranges()))
 def test_shipped_ranges_fit_their_graph(name):
     calibration = resolve(name)[0].ranges()
     graph = convert(prepare(resolve(name, weights="random")[0]), "int8", calibration)
