@@ -1,11 +1,11 @@
-"""Runs each page's `python` blocks in order, in a process of its own and a folder that holds cat.jpg."""
+"""Runs each page's `python` blocks in order, in a process of its own and a folder that holds cat.jpg and photos/."""
 
 import os
 import re
 import shutil
 import subprocess
 import sys
-from dataclasses import replace
+from dataclasses import fields, replace
 from pathlib import Path
 
 import pytest
@@ -14,10 +14,11 @@ import zoo
 from tests.conftest import unavailable
 from tests.loopback import Server
 from zoo.catalogue import store
+from zoo.graph import ops
 from zoo.resolving import find_model
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "tests" / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def program(page):
@@ -26,6 +27,12 @@ def program(page):
     for block in re.finditer(r"^```python\n(.*?)^```", text, re.MULTILINE | re.DOTALL):
         code += "\n" * (text.count("\n", 0, block.start(1)) - code.count("\n")) + block[1]
     return code
+
+
+def commands(page):
+    """The arguments of each line that starts with `zoo` in a `sh` block."""
+    blocks = re.findall(r"^```sh\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+    return [line.split()[1:] for line in "".join(blocks).splitlines() if line.startswith("zoo ")]
 
 
 # tests/vision/test_task_page.py runs that page, which needs trained files.
@@ -41,24 +48,61 @@ def fetch(name, request):
         return store.fetch(replace(spec, published=replace(spec.published, url=f"{server.url}/weights")))
 
 
-@pytest.mark.parametrize("page", WITH_EXAMPLES, ids=lambda page: page.name)
-def test_examples_run(page, tmp_path, request):
-    code = program(page)
+def prepare(folder, text, request):
+    """Puts in place the photos and the weights that `text` needs."""
     for name in ("resnext50", "resnet50", "mobilenet_v2", "yolo_fastest"):
         try:
-            if name in code:
+            if name in text:
                 fetch(name, request)
         except zoo.Error as error:
             unavailable(f"needs the published weights: {error}")
-    shutil.copy(ROOT / "examples" / "cat.jpg", tmp_path)
-    script = tmp_path / f"page_{page.stem}.py"
-    script.write_text(code)
+    for place in folder, folder / "photos":
+        place.mkdir(exist_ok=True)
+        shutil.copy(ROOT / "examples" / "cat.jpg", place)
+
+
+def run_python(arguments, folder):
     environment = os.environ | {"ZOO_OFFLINE": "1"}
-    result = subprocess.run([sys.executable, script], cwd=tmp_path, env=environment, capture_output=True, text=True)
+    result = subprocess.run([sys.executable, *arguments], cwd=folder, env=environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
+    return result.stdout
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", WITH_EXAMPLES, ids=lambda page: page.name)
+def test_examples_run(page, tmp_path, request):
+    code, script = program(page), tmp_path / f"page_{page.stem}.py"
+    prepare(tmp_path, code, request)
+    script.write_text(code)
+    run_python([script], tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("name", "printed"),
+    [("embeddings.md", "embeddings.npz"), pytest.param("smaller.md", " cat", marks=pytest.mark.slow)],
+)
+def test_commands_run(name, printed, tmp_path, request):
+    lines = commands(ROOT / "docs" / name)
+    prepare(tmp_path, str(lines), request)
+    assert printed in "".join(run_python(["-m", "zoo", *arguments], tmp_path) for arguments in lines)
+
+
+def test_each_operator_is_listed_with_its_fields():
+    rows = dict(re.findall(r"^\| `(\w+)` \|(.*)", (ROOT / "docs" / "plugins.md").read_text(), re.MULTILINE))
+    classes = {value for value in vars(ops).values() if isinstance(value, type) and issubclass(value, ops.Op)}
+    for operator in classes - {ops.Op, ops.Filter, ops.Input, ops.Parameter, ops.Constant, ops.Host}:
+        listed = set(re.findall(r"`(\w+)`", rows[operator.__name__]))
+        assert listed == {field.name for field in fields(operator)}, operator
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.relative_to(ROOT).as_posix())
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\(([^):#]+)(?:#[^)]*)?\)", re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    prose = re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
+    for name, anchor in re.findall(r"\]\(([^):#]*)#?([^):]*)\)", prose):
+        target = page.parent / name if name else page
+        assert target.exists(), name
+        assert not anchor or anchor in anchors(target), f"{name}#{anchor}"

@@ -1,7 +1,6 @@
 """Runs the examples of docs/detection.md, on `reference`, which has no kernels to compile."""
 
 import json
-import re
 import shutil
 from functools import partial
 from pathlib import Path
@@ -9,7 +8,7 @@ from pathlib import Path
 from click.testing import CliRunner
 
 import zoo
-from tests.test_docs import ROOT, program
+from tests.test_docs import ROOT, commands, program
 from zoo.cli import main
 from zoo.vision import write_video
 
@@ -33,8 +32,8 @@ def test_the_examples_run(data, tmp_path, monkeypatch):
         shutil.copyfile(data / source, name)
     with write_video("traffic.mp4", 25) as write:
         write("street.jpg")
-    for line in re.findall(r"^zoo (run .*)", PAGE.read_text(), re.MULTILINE):
-        result = CliRunner().invoke(main, line.split())
+    for arguments in commands(PAGE):
+        result = CliRunner().invoke(main, arguments)
         assert result.exit_code == 0, result.output
     assert "dog" in [entry["label"] for entry in json.loads(Path("boxes.jsonl").read_text())["result"]]
     names = {}
