@@ -59,16 +59,16 @@ def _arm_has(feature: str) -> bool:
 
 
 def _amx() -> str | None:
-    """Linux grants the tile registers to a process that asks, with all of its threads and forked children."""
+    """How it is to be used, if at all. Linux grants it to a process that asks, with its threads and forked children."""
     wish = os.environ.get("ZOO_AMX") or "on"
-    if wish not in ("on", "off", "emulated"):
-        raise zoo.Error(f"ZOO_AMX is {wish!r}. Set it to on, off or emulated.")
+    if wish not in ("on", "off", "always", "emulated"):
+        raise zoo.Error(f"ZOO_AMX is {wish!r}. Set it to on, off, always or emulated.")
     if wish == "emulated":
-        return "emulated"
+        return wish
     if wish == "off" or sys.platform != "linux" or not has(*_AMX_FEATURES):
         return None
     refused = ctypes.CDLL(None).syscall(*map(ctypes.c_long, (_ARCH_PRCTL, _REQUEST_PERMISSION, _TILE_DATA)))
-    return None if refused else "native"
+    return None if refused else wish
 
 
 def has(*features: str) -> bool:

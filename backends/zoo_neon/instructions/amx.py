@@ -11,7 +11,7 @@ from itertools import product
 import numpy as np
 
 from zoo.graph import DType, TensorType, decode, encode
-from zoo_neon.instructions.tile_registers import ROW_BYTES, TILE_BYTES, TILE_ROWS, TileRegisters
+from zoo_neon.instructions.tile_registers import ROW_BYTES, TILE_BYTES, TILE_ROWS, EmulatedTileRegisters, TileRegisters
 from zoo_neon.vectors.simd import first_lanes, lanewise, load, where
 from zoo_neon.vectors.values import F32, I8, I16, I32, Value
 
@@ -36,6 +36,7 @@ class Amx:
 
     dtype: DType
     pieces: int = 1
+    emulated: bool = False
 
     @property
     def name(self) -> str:
@@ -76,6 +77,9 @@ class Amx:
         return [*pieces, encode(rest, _BF16)]
 
     # These emit code.
+
+    def registers(self, state: Value) -> TileRegisters:
+        return EmulatedTileRegisters(state) if self.emulated else TileRegisters(state)
 
     def load_word(self, address: Value, count: Value | None = None) -> list[Value]:
         """A tile's row for each piece. With a `count`, the inputs after so many belong to something else."""

@@ -5,7 +5,6 @@ from contextlib import contextmanager
 
 from llvmlite import ir
 
-from zoo_neon import cpu
 from zoo_neon.vectors import simd
 from zoo_neon.vectors.simd import constant, fma, load
 from zoo_neon.vectors.values import F32, I8, I32, I64, VOID, Value, builder, call
@@ -87,10 +86,6 @@ class EmulatedTileRegisters(TileRegisters):
 
     def _row(self, tile: int, row: Value) -> Value:
         return self.state + tile * TILE_BYTES + row * ROW_BYTES
-
-
-def tile_registers(state: Value) -> TileRegisters:
-    return EmulatedTileRegisters(state) if cpu.AMX == "emulated" else TileRegisters(state)
 
 
 def _pointer(address: Value) -> Value:

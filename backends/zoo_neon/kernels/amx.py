@@ -5,7 +5,7 @@ from collections.abc import Callable
 from zoo_neon.contracts.amx import AmxInput, AmxInputArguments, AmxProduct, AmxProductArguments
 from zoo_neon.cpu import LANES
 from zoo_neon.instructions.amx import SIDE, SUMS_PITCH
-from zoo_neon.instructions.tile_registers import ROW_BYTES, STATE_BYTES, TILE_ROWS, tile_registers
+from zoo_neon.instructions.tile_registers import ROW_BYTES, STATE_BYTES, TILE_ROWS
 from zoo_neon.kernels.epilogue import Writer
 from zoo_neon.kernels.numba_internals import subroutine
 from zoo_neon.kernels.staging import unrolled
@@ -81,16 +81,16 @@ def amx_product(spec: AmxProduct) -> Callable[..., None]:
     instruction = spec.instruction
     word_bytes, step_bytes = instruction.word_bytes, instruction.step_bytes
 
-    configure = unrolled(lambda p: tile_registers(p.scratch).configure())
-    release = unrolled(lambda p: tile_registers(p.scratch).release())
-    clear = unrolled(lambda p: instruction.clear(tile_registers(p.scratch)))
-    store_sums = unrolled(lambda p: instruction.store(tile_registers(p.scratch), p.scratch + STATE_BYTES))
+    configure = unrolled(lambda p: instruction.registers(p.scratch).configure())
+    release = unrolled(lambda p: instruction.registers(p.scratch).release())
+    clear = unrolled(lambda p: instruction.clear(instruction.registers(p.scratch)))
+    store_sums = unrolled(lambda p: instruction.store(instruction.registers(p.scratch), p.scratch + STATE_BYTES))
 
     def multiplier(height: int) -> Callable[..., None]:
         @unrolled
         def multiply(p: AmxProductArguments, word: Value, tap: Value, weights: Value) -> None:
             inputs = word + load(p.tap_offsets + tap * 8, I64)
-            instruction.step(tile_registers(p.scratch), inputs, p.staged.pitch, weights, height)
+            instruction.step(instruction.registers(p.scratch), inputs, p.staged.pitch, weights, height)
 
         return multiply
 

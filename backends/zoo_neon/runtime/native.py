@@ -73,14 +73,7 @@ def assembly(spec: Spec) -> str:
 def _build_hash() -> str:
     package = Path(cpu.__file__).parent
     sources = [path.read_bytes() for pattern in _SOURCES for path in sorted(package.glob(pattern))]
-    target = (
-        binding.get_process_triple(),
-        cpu.NAME,
-        cpu.FEATURES,
-        cpu.AMX,
-        version("numba"),
-        binding.llvm_version_info,
-    )
+    target = (binding.get_process_triple(), cpu.NAME, cpu.FEATURES, version("numba"), binding.llvm_version_info)
     return digest_of(np.frombuffer(b"".join(sources), np.uint8), target).hex()
 
 

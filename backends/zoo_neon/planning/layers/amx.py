@@ -34,8 +34,9 @@ def choose_amx(node: Tensor, context: Context) -> AmxLayout | None:
     if node.is_depthwise or node.dtype == DType.F16 or (node.dtype == DType.U8 and not _are_signed_bytes(filters)):
         return None
     pieces = 1 if node.dtype != DType.F32 else 2 if allows_fast_math(node, context) else 3
-    layout = AmxLayout.of(filters, node.op.groups if isinstance(node.op, ops.Conv) else 1, Amx(node.dtype, pieces))
-    return layout if cpu.AMX == "emulated" or _pays(node, layout, context) else None
+    instruction = Amx(node.dtype, pieces, emulated=cpu.AMX == "emulated")
+    layout = AmxLayout.of(filters, node.op.groups if isinstance(node.op, ops.Conv) else 1, instruction)
+    return layout if cpu.AMX != "on" or _pays(node, layout, context) else None
 
 
 def _are_signed_bytes(filters: Tensor) -> bool:
