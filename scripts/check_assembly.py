@@ -3,15 +3,18 @@
     python scripts/check_assembly.py                    # this CPU
     NUMBA_CPU_NAME=haswell NUMBA_CPU_FEATURES=+avx2,+fma,+f16c python scripts/check_assembly.py
     ARM_CPU=max scripts/arm-python scripts/check_assembly.py --dtype f32 --kind gemm --show
+    ARM_CPU=neoverse-v2 scripts/arm-python scripts/check_assembly.py --mca llvm-mca-19
 
 A tile that needs one register too many still gives right results, so no test would notice that it is slow.
 """
 
 import re
+import subprocess
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import click
+from llvmlite import binding
 
 from zoo.graph import DType
 from zoo_neon import cpu, instructions
@@ -24,9 +27,10 @@ from zoo_neon.runtime import native
 DTYPES = {"f32": DType.F32, "bf16": DType.BF16, "f16": DType.F16, "int8": DType.U8}
 MUST_NOT_SPILL = ("gemm", "skipping")
 WIDE = 1024  # channels, which every instruction suits
+TURNS = 200
 
 if cpu.ARM:
-    MULTIPLY = re.compile(r"^(fmla|bfdot|sdot|mla|[su]mlal2?)\b")
+    MULTIPLY = re.compile(r"^(fmla|bfdot|bfmmla|sdot|usmmla|mla|[su]mlal2?)\b")
     LOAD = re.compile(r"^ld\w+ (\{ *v|[bhsdq]\d)")
     SPILL = re.compile(r"^(ld|st)\w+ (\{ *v|[dq]\d).*\[sp\b")
     JUMP = re.compile(r"^(?:b|b\.\w+|[ct]bn?z) (?:.*, )?(\.?L\w+)$")
@@ -43,6 +47,16 @@ class Loop:
 
     def count(self, pattern: re.Pattern[str]) -> int:
         return sum(bool(pattern.search(line)) for line in self.lines)
+
+    def cycles(self, mca: str) -> float:
+        """Of one turn, as LLVM models this CPU, with every load from the nearest cache."""
+        target = f"-mtriple={binding.get_process_triple()}", f"-mcpu={cpu.NAME}", f"-mattr={cpu.FEATURES}"
+        command, code = [mca, *target, f"-iterations={TURNS}"], "\n".join(self.lines)
+        report = subprocess.run(command, input=code, capture_output=True, text=True, check=True).stdout
+        return int(re.findall(r"Total Cycles: +(\d+)", report)[0]) / TURNS
+
+    def share_of_peak(self, mca: str) -> float:
+        return Loop(list(filter(MULTIPLY.search, self.lines))).cycles(mca) / self.cycles(mca)
 
 
 def kernels(dtype: DType) -> Iterator[tuple[str, str, Spec]]:
@@ -89,7 +103,8 @@ def multiply_loop(assembly: str) -> Loop:
 @click.option("--dtype", "names", type=click.Choice(list(DTYPES)), multiple=True, default=["f32", "bf16", "int8"])
 @click.option("--kind", "kinds", multiple=True, default=[*MUST_NOT_SPILL, "sliding", "depthwise"])
 @click.option("--show", is_flag=True, help="Print each loop too.")
-def main(names: tuple[str, ...], kinds: tuple[str, ...], show: bool) -> None:
+@click.option("--mca", metavar="PROGRAM", help="An llvm-mca, to estimate each loop's cycles and its share of the peak.")
+def main(names: tuple[str, ...], kinds: tuple[str, ...], show: bool, mca: str | None) -> None:
     click.echo(f"{cpu.VECTORS.name} on {cpu.NAME}\n{'':32}instructions  multiplies  loads  spills")
     spilling = []
     for name in names:
@@ -98,7 +113,8 @@ def main(names: tuple[str, ...], kinds: tuple[str, ...], show: bool) -> None:
                 continue
             loop, title = multiply_loop(native.assembly(spec)), f"{name} {kind} {shape}".strip()
             multiplies, loads, spills = map(loop.count, (MULTIPLY, LOAD, SPILL))
-            click.echo(f"{title:32}{len(loop.lines):12}{multiplies:12}{loads:7}{spills:8}")
+            estimate = f"{loop.cycles(mca):8.1f} cycles, {loop.share_of_peak(mca):.0%} of peak" if mca else ""
+            click.echo(f"{title:32}{len(loop.lines):12}{multiplies:12}{loads:7}{spills:8}{estimate}")
             if show:
                 click.echo("".join(f"    {instruction}\n" for instruction in loop.lines))
             if spills and kind in MUST_NOT_SPILL:

@@ -48,6 +48,20 @@ class GemmArguments(NamedTuple):
 
 
 @dataclass(frozen=True)
+class WidenBytes(Spec):
+    """To 16 bits, for an instruction that `reads_shorts`. Rows are pixels, and columns are channels."""
+
+    source = "gemm:widen_bytes"
+
+
+class WidenBytesArguments(NamedTuple):
+    x: Pointer
+    pitch: int
+    out: Pointer  # with room for whole vectors
+    out_pitch: int
+
+
+@dataclass(frozen=True)
 class NonzeroMask(Spec):
     """Marks the non-zero words of each row."""
 

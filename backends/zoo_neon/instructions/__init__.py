@@ -11,6 +11,7 @@ from zoo_neon.instructions.fma import Fma
 from zoo_neon.instructions.lanewise import Lanewise
 from zoo_neon.instructions.mla import Mla
 from zoo_neon.instructions.sdot import Sdot
+from zoo_neon.instructions.smlal import Smlal
 from zoo_neon.instructions.usmmla import Usmmla
 from zoo_neon.instructions.vdpbf16ps import Vdpbf16ps
 from zoo_neon.instructions.vpdpbusd import Vpdpbusd
@@ -18,7 +19,7 @@ from zoo_neon.instructions.vpdpwssd import Vpdpwssd
 from zoo_neon.instructions.vpmaddwd import Vpmaddwd, VpmaddwdOnShorts
 
 QUICKEST_FIRST: list[type[Instruction]] = [
-    *(Vpdpbusd, Usmmla, Sdot, Vpdpwssd, VpmaddwdOnShorts, Vpmaddwd, Mla),
+    *(Vpdpbusd, Usmmla, Sdot, Vpdpwssd, VpmaddwdOnShorts, Vpmaddwd, Smlal, Mla),
     *(Vdpbf16ps, Bfmmla, Bfdot, Fma),
 ]
 

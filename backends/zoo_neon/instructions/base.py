@@ -6,17 +6,25 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
+from llvmlite import ir
 
 from zoo.backend import round_up
 from zoo.graph import DType, TensorType, encode
 from zoo_neon.cpu import LANES
-from zoo_neon.vectors.values import Value
+from zoo_neon.vectors.values import I32, Value, builder
 
 Tile = list[list[Value]]  # accumulators, as the instruction arranges them
 
 # The time that a multiply takes, relative to one in the best tile.
 COST_BY_TILE_VECTORS = (1.25, 1.05, 1.02, 1.0)  # a narrow tile loads more for each multiply
 COST_PER_MISSING_ROW = 0.02
+
+
+def in_first_lane(scalar: Value, lanes: int) -> Value:
+    """Of an Arm register, by which it can multiply. LLVM would broadcast it first, in a multiplier's turn."""
+    kind = ir.VectorType(scalar.type, lanes)
+    vector = builder().insert_element(kind(ir.Undefined), scalar.llvm, I32(0))
+    return Value(builder().asm(ir.FunctionType(kind, [kind]), "", "=w,0", [vector], side_effect=False))
 
 
 @dataclass(frozen=True)
@@ -38,6 +46,10 @@ class Instruction(ABC):
     def suits(self, inputs: int, outputs: int) -> bool:
         """Whether it pays for groups of this many channels."""
         return True
+
+    def on_shorts(self) -> "Instruction | None":
+        """One with the same packing that `reads_shorts`, if that is quicker by more than widening bytes once costs."""
+        return None
 
     # Packing
 
@@ -104,9 +116,9 @@ class Instruction(ABC):
 
     # The inner step. These emit code.
 
-    @abstractmethod
     def start(self, initial: Sequence[Value], rows: int) -> Tile:
         """Accumulators in which each of `rows` pixels begins with these vectors."""
+        return [list(initial) for _ in range(rows)]
 
     @abstractmethod
     def step(
@@ -118,9 +130,9 @@ class Instruction(ABC):
         of inputs in each word that exist; the others may be NaN.
         """
 
-    @abstractmethod
     def sums(self, tile: Tile) -> list[list[Value]]:
         """For each pixel, vectors of neighbouring output channels. There may be more pixels than were asked for."""
+        return tile
 
 
 class SignedByteWeights(Instruction):

@@ -5,7 +5,7 @@ from zoo_neon.cpu import LANES
 from zoo_neon.instructions.lanewise import Lanewise
 from zoo_neon.vectors.numbers import load_wide
 from zoo_neon.vectors.simd import fma
-from zoo_neon.vectors.values import Value
+from zoo_neon.vectors.values import F32, Value
 
 
 class Fma(Lanewise):
@@ -18,6 +18,8 @@ class Fma(Lanewise):
         return dtype in (DType.F32, DType.BF16, DType.F16)
 
     def broadcast(self, address: Value) -> Value:
+        if self.dtype == DType.F32:
+            return super().broadcast(address).view(F32)
         return load_wide([address] * LANES, self.dtype)
 
     def load_weights(self, address: Value) -> Value:

@@ -10,8 +10,9 @@ from zoo.backend import ceil_div, round_up
 from zoo.graph import DType
 from zoo_neon import cpu
 from zoo_neon.cpu import LANES, VECTORS
-from zoo_neon.instructions.base import Instruction, SignedByteWeights, Tile
+from zoo_neon.instructions.base import Instruction, SignedByteWeights, Tile, in_first_lane
 from zoo_neon.vectors.llvmlite_internals import set_target_features
+from zoo_neon.vectors.numbers import sums_of
 from zoo_neon.vectors.simd import load
 from zoo_neon.vectors.values import I8, I32, Value, builder, call
 
@@ -20,7 +21,7 @@ TILE_ROWS = {cpu.AVX512: (10, 10, 8, 6), cpu.AVX2: (10, 6), cpu.NEON: (12, 10, 8
 SLIDING_PIXELS = {cpu.AVX512: (14, 8, 7, 5), cpu.AVX2: (8, 4), cpu.NEON: (14, 8, 6, 4), cpu.PORTABLE: (7, 4)}
 
 # Skipping zeros
-DENSITY_THAT_PAYS = {cpu.AVX512: 0.7, cpu.AVX2: 0.7, cpu.NEON: 0.4, cpu.PORTABLE: 0.5}  # the most non-zero words
+DENSITY_THAT_PAYS = {cpu.AVX512: 0.7, cpu.AVX2: 0.7, cpu.NEON: 0.4, cpu.PORTABLE: 0.5}
 SKIP_VECTORS = 8  # of sums for one pixel: enough to keep the multipliers busy, with weights that fit the nearest cache
 FEWEST_SKIPPED_WORDS = 32
 MOST_PADDED_OUTPUTS = 1.2  # as a multiple of the real ones
@@ -40,6 +41,11 @@ class Lanewise(Instruction):
     def sliding_pixels(self) -> tuple[int, ...]:
         return SLIDING_PIXELS[VECTORS]
 
+    @property
+    def density_that_pays(self) -> float:
+        """The largest share of non-zero words at which skipping the others is quicker."""
+        return DENSITY_THAT_PAYS[VECTORS]
+
     def skipping_tile(self, inputs: int, outputs: int) -> tuple[int, int] | None:
         if inputs % self.depth or inputs // self.depth < FEWEST_SKIPPED_WORDS:
             return None
@@ -54,7 +60,8 @@ class Lanewise(Instruction):
 
     def broadcast(self, address: Value) -> Value:
         """The word at `address` in every lane, ready to be multiplied."""
-        return self.shifted(load(address, I32).splat(LANES))
+        word = self.shifted(load(address, sums_of(self.dtype)))
+        return (in_first_lane(word, LANES).shuffle([0] * LANES) if cpu.ARM else word.splat(LANES)).view(I32)
 
     def shifted(self, words: Value) -> Value:
         """With `input_shift` taken off each input."""
@@ -65,9 +72,6 @@ class Lanewise(Instruction):
 
     @abstractmethod
     def multiply_add(self, sums: Value, words: Value, weights: Value) -> Value: ...
-
-    def start(self, initial: Sequence[Value], rows: int) -> Tile:
-        return [list(initial) for _ in range(rows)]
 
     def step(
         self, tile: Tile, words: Sequence[Value], weights: Sequence[Value], offset: Value | None, tail: int
@@ -83,9 +87,6 @@ class Lanewise(Instruction):
             updated.append([self.multiply_add(sums, word, vector) for sums, vector in zip(row, vectors, strict=True)])
         return updated
 
-    def sums(self, tile: Tile) -> list[list[Value]]:
-        return tile
-
 
 class DotProduct(Lanewise):
     """One of LLVM's intrinsics, which takes the sums, the words and the weights."""
@@ -96,6 +97,7 @@ class DotProduct(Lanewise):
     def multiply_add(self, sums: Value, words: Value, weights: Value) -> Value:
         if cpu.ARM:  # numba compiles this function too, for the CPU that LLVM sees, which may lack the instruction
             set_target_features(builder().function, cpu.FEATURES)
+            words, weights = weights, words  # only the second can be one lane of a register
         count = self.depth * LANES
         return call(self.intrinsic, sums.type, sums, words.view(self.element, count), weights.view(self.element, count))
 

@@ -7,10 +7,10 @@ from llvmlite import ir
 
 from zoo.backend import ceil_div, round_up
 from zoo_neon import cpu
-from zoo_neon.instructions.base import Instruction, Tile
+from zoo_neon.instructions.base import Instruction, Tile, in_first_lane
 from zoo_neon.vectors.llvmlite_internals import set_target_features
-from zoo_neon.vectors.simd import collect, load
-from zoo_neon.vectors.values import I8, I64, Value, builder, call
+from zoo_neon.vectors.simd import load
+from zoo_neon.vectors.values import F64, I8, I64, Value, builder, call
 
 _VECTOR_BYTES = 16
 
@@ -44,18 +44,22 @@ class Pairwise(Instruction):
     ) -> Tile:
         set_target_features(builder().function, cpu.FEATURES)  # as for a `DotProduct`
         count = 2 * self.depth
-        columns = [load(address + half, self.element, count) for address in weights for half in (0, _VECTOR_BYTES)]
-        if offset is not None:
-            columns += [offset.convert("trunc", I8).splat(count)] * 2
-        updated = []
-        for first, row in zip(range(0, len(words), 2), tile, strict=True):
-            pair = collect([words[first], words[min(first + 1, len(words) - 1)]], I64)
-            if tail:
-                pair &= (1 << (8 * tail * self.input_bytes)) - 1
-            inputs = pair.view(self.element, count)
-            products = zip(row, columns, strict=True)
-            updated.append([call(self.intrinsic, sums.type, sums, inputs, column) for sums, column in products])
-        return updated
+        pairs = []
+        for first in range(0, len(words), 2):
+            low, high = (in_first_lane(load(words[min(at, len(words) - 1)], F64), 2) for at in (first, first + 1))
+            pair = low.shuffle([0, 2], high).view(I64)
+            pairs.append(pair & ((1 << (8 * tail * self.input_bytes)) - 1) if tail else pair)
+        addresses = [address + half for address in weights for half in (0, _VECTOR_BYTES)]
+        for index in range(len(tile[0])):
+            if offset is None or index < len(addresses):
+                column = load(addresses[index], self.element, count)
+            else:
+                column = offset.convert("trunc", I8).splat(count)
+            for sums, pair in zip(tile, pairs, strict=True):
+                sums[index] = call(
+                    self.intrinsic, sums[index].type, sums[index], pair.view(self.element, count), column
+                )
+        return tile
 
     def sums(self, tile: Tile) -> list[list[Value]]:
         return [

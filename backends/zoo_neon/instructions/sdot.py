@@ -6,7 +6,6 @@ from zoo_neon.instructions.lanewise import ByteDotProduct
 from zoo_neon.vectors.values import Value
 
 _SIGN_BIT_OF_EACH_BYTE = int.from_bytes(b"\x80" * 4, signed=True)
-_MOST_ACCUMULATORS = 20  # since shifting the inputs takes registers
 
 
 class Sdot(ByteDotProduct):
@@ -17,10 +16,6 @@ class Sdot(ByteDotProduct):
     @staticmethod
     def runs(dtype: DType) -> bool:
         return dtype == DType.U8 and cpu.ARM and cpu.has("dotprod")
-
-    @property
-    def tile_rows(self) -> tuple[int, ...]:
-        return tuple(min(rows, _MOST_ACCUMULATORS // vectors) for vectors, rows in enumerate(super().tile_rows, 1))
 
     def skipping_tile(self, inputs: int, outputs: int) -> None:
         return None  # once shifted, a zero is no longer zero

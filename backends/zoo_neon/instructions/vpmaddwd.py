@@ -37,6 +37,17 @@ class Vpmaddwd(VpmaddwdOnShorts):
     reads_shorts = False
     takes_widened = True  # the high half of a widened byte is zero
 
+    def on_shorts(self) -> Lanewise:
+        return VpmaddwdOnShorts(self.dtype)
+
+    @property
+    def tile_rows(self) -> tuple[int, ...]:
+        return (10, 5) if VECTORS is cpu.AVX2 else super().tile_rows  # the shuffle takes a register
+
+    @property
+    def density_that_pays(self) -> float:
+        return 0.9  # two instructions for each vector of weights hide their loads
+
     def broadcast(self, address: Value) -> Value:
         """Four bytes are broadcast by the load alone, where two would take a shuffle more."""
         four, order = load(address, I32).splat(LANES), constant(I32, _WIDEN_TWO_BYTES, LANES)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from zoo.graph import DType
 from zoo_neon.contracts.epilogue import EpilogueArguments
-from zoo_neon.contracts.gemm import Gemm, GemmArguments
+from zoo_neon.contracts.gemm import Gemm, GemmArguments, WidenBytes, WidenBytesArguments
 from zoo_neon.contracts.indirection import Source
 from zoo_neon.cpu import LANES
 from zoo_neon.instructions.base import Tile
@@ -14,7 +14,7 @@ from zoo_neon.kernels.staging import unrolled
 from zoo_neon.vectors import simd
 from zoo_neon.vectors.numbers import sums_of
 from zoo_neon.vectors.simd import at_most, load, where
-from zoo_neon.vectors.values import F32, Value
+from zoo_neon.vectors.values import F32, I8, I16, Value
 
 
 def gemm(spec: Gemm) -> Callable[..., None]:
@@ -101,5 +101,18 @@ def gemm(spec: Gemm) -> Callable[..., None]:
                         tile = accumulate_tail(tile, sources, (p.words - 1) * word_bytes, weights, ahead, 0)
                         weights += step_bytes
                 finish(p, tile, row, stop_row - 1, channel, p.group_outputs - done)
+
+    return kernel
+
+
+def widen_bytes(spec: WidenBytes) -> Callable[..., None]:
+    @unrolled
+    def widen(x: Value, out: Value) -> None:
+        simd.store(out, load(x, I8, 2 * LANES).convert("zext", I16))
+
+    def kernel(p: WidenBytesArguments, first_row: int, stop_row: int, first: int, stop: int) -> None:
+        for row in range(first_row, stop_row):
+            for channel in range(first, stop, 2 * LANES):
+                widen(p.x + row * p.pitch + channel, p.out + row * p.out_pitch + 2 * channel)
 
     return kernel

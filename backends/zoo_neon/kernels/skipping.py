@@ -12,8 +12,7 @@ from llvmlite import ir
 from zoo_neon.contracts import flatten
 from zoo_neon.contracts.epilogue import EpilogueArguments
 from zoo_neon.contracts.gemm import MASK_ENTRY_BYTES, MASK_WORDS, NonzeroMask, Skipping, SkippingArguments
-from zoo_neon.cpu import LANES, VECTORS
-from zoo_neon.instructions.lanewise import DENSITY_THAT_PAYS
+from zoo_neon.cpu import LANES
 from zoo_neon.kernels.epilogue import Writer
 from zoo_neon.kernels.indirection import locate
 from zoo_neon.kernels.staging import invoke, read, unrolled, write
@@ -77,7 +76,7 @@ def skipping(spec: Skipping) -> Callable[..., None]:
     sums_bytes = vectors * LANES * 4
     word_bytes, row_bytes = instruction.word_bytes, spec.vectors * instruction.vector_bytes
     block_cache_lines = MASK_WORDS * row_bytes // CACHE_LINE
-    most_density = DENSITY_THAT_PAYS[VECTORS] * min(1, vectors / _SUMS_THAT_HIDE_LATENCY)
+    most_density = instruction.density_that_pays * min(1, vectors / _SUMS_THAT_HIDE_LATENCY)
 
     @unrolled
     def load_sums(address: Value) -> list[Value]:

@@ -15,6 +15,8 @@ from zoo_neon.contracts.gemm import (
     Reads,
     Skipping,
     SkippingArguments,
+    WidenBytes,
+    WidenBytesArguments,
 )
 from zoo_neon.contracts.indirection import Source
 from zoo_neon.cpu import LANES, VECTORS
@@ -55,6 +57,14 @@ class Multiplication:
         self.panels, self.context, space = panels, context, context.space
         self.rows, self.taps = context.batch * windows.per_image, windows.taps
         instruction, row_sums = panels.instruction, bool(panels.offset)
+        self.widen = None
+        if (
+            windows.is_pointwise
+            and not (panels.span or reads)
+            and panels.per_group > 1
+            and (wide := instruction.on_shorts())
+        ):
+            instruction, self.widen = wide, space.kernel(WidenBytes())
         if reads:
             self.tile_height, self.rows_per_tile, self.pixels_per_row = len(reads), 1, len(reads)
         else:
@@ -92,7 +102,7 @@ class Multiplication:
             panels.weights,
             panels.panel_bytes,
             panels.per_group,
-            panels.inputs * itemsize,
+            panels.inputs * instruction.input_bytes,
             panels.outputs,
             panels.offset,
         )
@@ -125,7 +135,7 @@ class Multiplication:
         columns = split(range(self.panels.total), column_parts, self.span)
         if not by_columns:
             blocks = max(blocks, tasks // len(columns))
-        if self.context.draft and blocks > tasks and not (self.panels.span or self.table_writer):
+        if self.context.draft and blocks > tasks and not (self.panels.span or self.table_writer or self.widen):
             # The driver goes through the blocks, so that planning does not grow with the map.
             arguments, block = self._arguments(x, epilogue, self.table), ceil_div(self.rows, blocks)
             block = round_up(block, self.rows_per_tile)
@@ -140,14 +150,26 @@ class Multiplication:
         self, x: Place, epilogue: EpilogueArguments, blocks: list[range], columns: Sequence[range]
     ) -> list[Task]:
         """One for each block of rows and part of the columns."""
-        if not self.table_writer:
+        if not (self.table_writer or self.widen):
             return self._multiplies(self._arguments(x, epilogue, self.table), blocks, columns)
         tasks = []
         for block in blocks:
-            table, write_table = self.context.tables.part(self.table_writer, block)
-            multiplies = self._multiplies(self._arguments(x, epilogue, table), [block], columns)
-            tasks += [[write_table, *task] for task in multiplies]
+            source, table, opening = x, self.table, []
+            if self.widen:
+                source = self._room_for_shorts(block)
+                arguments = WidenBytesArguments(x.start, x.pitch, source.start, source.pitch)
+                opening.append(Call(self.widen, arguments, block, range(self.panels.groups * self.panels.inputs)))
+            if self.table_writer:
+                table, write_table = self.context.tables.part(self.table_writer, block)
+                opening.append(write_table)
+            multiplies = self._multiplies(self._arguments(source, epilogue, table), [block], columns)
+            tasks += [[*opening, *task] for task in multiplies]
         return tasks
+
+    def _room_for_shorts(self, pixels: range) -> Place:
+        """In the thread's own memory, where they keep their numbers. The pitch is an odd number of vectors."""
+        pitch = (ceil_div(self.panels.groups * self.panels.inputs, 2 * LANES) | 1) * LANES * 4
+        return Place(self.context.space.local("shorts", len(pixels) * pitch) - pixels.start * pitch, pitch)
 
     def _multiplies(self, arguments: GemmArguments, blocks: list[range], columns: Sequence[range]) -> list[Task]:
         if not self.panels.span:

@@ -53,6 +53,11 @@ class Windows(NamedTuple):
     def taps(self) -> int:
         return len(self.down.offsets) * len(self.across.offsets)
 
+    @property
+    def is_pointwise(self) -> bool:
+        """Whether each window is the pixel of its own number."""
+        return all(side == length and stride == 1 and tuple(offsets) == (0,) for side, length, stride, offsets in self)
+
     def in_lines(self, lines: range) -> range:
         """The numbers of the windows in these lines of the output."""
         return range(lines.start * self.across.length, lines.stop * self.across.length)
