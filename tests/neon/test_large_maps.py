@@ -69,7 +69,7 @@ def test_threads_share_out_the_channels_of_small_maps(build, shape):
     [
         (2, (2, 2, 70), 150),
         (3, (8, 9, 70), 150),
-        (4, (15, 11, 70), 150),  # so few tiles that threads share out the weights
+        (4, (19, 11, 70), 150),  # so few tiles that threads share out the weights
         (4, (59, 62, 19), 70),  # so many that each thread takes its own from start to end
         (6, (23, 17, 70), 150),
         (6, (83, 71, 19), 70),

@@ -9,10 +9,18 @@ import zoo
 from tests.neon.checks import assert_same_bits
 from zoo import graph
 from zoo.graph import DType, Graph, Quantization, constant, ops
+from zoo_neon import cpu
 
 SHAPE, OUTPUTS = (15, 14, 132), 1030
 WEIGHTS = np.random.default_rng(0).uniform(-1, 1, (OUTPUTS, SHAPE[2], 3, 3))
 BIAS = np.linspace(-50, 50, OUTPUTS)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def without_amx():
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        monkeypatch.setattr(cpu, "AMX", None)
+        yield
 
 
 def _model(dtype, rectified, threads, weights=WEIGHTS):
@@ -40,8 +48,8 @@ def _inputs(seed, share, batch=1):
 @pytest.fixture(scope="module", params=["f32", "bf16", "u8"])
 def models(request):
     dense, skipping = _model(request.param, False, 1), [_model(request.param, True, threads) for threads in (1, 3, 16)]
-    if "sdot" in str(dense.plan):
-        pytest.skip("sdot takes signed inputs, in which a zero is no longer zero")
+    if any(name in str(dense.plan) for name in ("sdot", "smlal", "mmla")):
+        pytest.skip("Arm's narrow instructions skip nothing")
     assert "skips zeros" not in str(dense.plan)
     assert all("skips zeros" in str(model.plan) for model in skipping)
     return dense, skipping

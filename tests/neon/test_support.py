@@ -37,7 +37,7 @@ def test_an_unknown_operator_is_declined(op):
 
 
 def test_every_function_that_is_claimed_has_code():
-    assert set(support.OPERATORS[ops.Unary]) == set(UNARY)
+    assert {*support.OPERATORS[ops.Unary], "round_to_bf16", "round_to_f16"} == set(UNARY)
     assert set(support.OPERATORS[ops.Binary]) == set(BINARY)
 
 

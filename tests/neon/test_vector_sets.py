@@ -6,13 +6,14 @@ import platform
 import runpy
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 
 from tests.neon.checks import verify
 from zoo.graph import DType, conv, relu
 from zoo.testing import Case, cases
-from zoo_neon import cpu
+from zoo_neon import cpu, instructions
 
 ARM_LINUX = (sys.platform, platform.machine()) == ("linux", "aarch64")
 
@@ -20,8 +21,11 @@ ARM_LINUX = (sys.platform, platform.machine()) == ("linux", "aarch64")
 INSTRUCTIONS = {
     DType.F32: {},
     DType.F16: {},
-    DType.BF16: {"bf16": "bfdot", "avx512bf16": "vdpbf16ps"},
-    DType.U8: {"dotprod": "sdot", "avx512vnni": "vpdpbusd", "avxvnni": "vpdpbusd", "avx2": "vpmaddwd"},
+    DType.BF16: {"bf16": "bfmmla", "amx-tile": "fma", "avx512bf16": "vdpbf16ps"},
+    DType.U8: {
+        **{"i8mm": "usmmla", "dotprod": "sdot", "neon": "smlal"},
+        **{"avx512vnni": "vpdpbusd", "avxvnni": "vpdpbusd", "avx2": "vpmaddwd"},
+    },
 }
 ONE_OF_EACH_KERNEL = [
     "conv-11x12x3-outputs32-size3-stride2-padding0x1-f32",
@@ -45,11 +49,12 @@ ONE_OF_EACH_KERNEL = [
 
 @pytest.mark.emulated
 @pytest.mark.parametrize("dtype", INSTRUCTIONS)
-def test_products_use_the_best_instruction(dtype):
+def test_products_use_the_best_instruction(dtype, monkeypatch):
+    monkeypatch.setattr(cpu, "AMX", None)
     offered = (name for feature, name in INSTRUCTIONS[dtype].items() if f"+{feature}" in cpu.FEATURES.split(","))
     instruction = next(offered, "mla" if dtype == DType.U8 else "fma")
     (plan,) = verify(Case("product", lambda x: conv(x, "conv", 70, 1), [(23, 13, 51)], dtype=dtype))
-    assert f" {instruction}" in plan.splitlines()[-1]
+    assert f" {instruction}" in plan
 
 
 @pytest.mark.emulated
@@ -63,6 +68,34 @@ def test_kernel(name):
 def test_the_kernel_that_skips_zeros():
     case = Case("skipping", lambda x: conv(relu(x - 0.6), "conv", 125, 1), [(7, 5, 70)])
     assert "skips zeros" in verify(case)[0]
+
+
+@pytest.mark.emulated
+@pytest.mark.skipif(not cpu.ARM, reason="for Arm")
+@pytest.mark.parametrize("name", ["sdot", "smlal"])
+def test_an_older_arm_core_multiplies_bytes(name, monkeypatch):
+    offered = [instruction for instruction in instructions.available(DType.U8) if instruction.name == name]
+    if not offered:
+        pytest.skip(f"this CPU has no {name}")
+    monkeypatch.setattr(instructions, "for_gemm", lambda dtype, inputs, outputs: offered[0])
+    (plan,) = verify(Case("product", lambda x: conv(x, "conv", 29, 1), [(5, 7, 22)], dtype=DType.U8, per_tensor=True))
+    assert f" {name}" in plan
+
+
+def test_macos_is_asked_what_its_cpu_has(monkeypatch):
+    def sysctlbyname(name, value, size, new_value, new_size):
+        known = {b"hw.optional.arm.FEAT_DotProd": 1, b"hw.optional.arm.FEAT_BF16": 0}
+        if name not in known:
+            return -1
+        ctypes.cast(value, ctypes.POINTER(ctypes.c_int32))[0] = known[name]
+        return 0
+
+    monkeypatch.delenv("NUMBA_CPU_NAME", raising=False)
+    monkeypatch.delenv("NUMBA_CPU_FEATURES", raising=False)
+    monkeypatch.setattr(platform, "machine", lambda: "arm64")
+    monkeypatch.setattr(sys, "platform", "darwin")
+    monkeypatch.setattr(ctypes, "CDLL", lambda name: SimpleNamespace(sysctlbyname=sysctlbyname))
+    assert runpy.run_path(cpu.__file__)["FEATURES"] == "+neon,-sve,+dotprod,-bf16,-i8mm"
 
 
 @pytest.mark.emulated

@@ -20,7 +20,7 @@ SUMS_PITCH = SIDE * 4
 
 _SUMS, _INPUTS, _WEIGHTS = ((0, 1), (2, 3)), (4, 5), (6, 7)  # registers
 # The pieces of the input and of the weight in each product. Neighbours share one, which then stays in its registers.
-_PRODUCTS = {1: [(0, 0)], 2: [(0, 1), (0, 0), (1, 0)], 3: [(0, 2), (0, 0), (0, 1), (1, 1), (1, 0), (2, 0)]}
+_PRODUCTS = {1: [(0, 0)], 2: [(0, 1), (0, 0), (1, 0)], 3: [(0, 2), (0, 1), (1, 1), (1, 0), (2, 0), (0, 0)]}
 _BF16 = TensorType((), DType.BF16)
 _LARGEST_BF16 = (2 - 2**-7) * 2.0**127
 _HIGH_HALF, _HALF_A_STEP = -0x10000, 0x8000  # of a float32's bits, whose high half is a bf16
