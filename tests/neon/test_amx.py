@@ -50,6 +50,13 @@ def test_layer(name, dtype):
         assert f"gemm 32x32 {NAMES[dtype]}" in plan
 
 
+@pytest.mark.parametrize(("queries", "keys", "width"), [(70, 141, 40), (3, 1, 5)])
+def test_attention(queries, keys, width):
+    shapes = [(queries, 2 * width), (keys, 2 * width), (keys, 2 * (width + 3))]
+    (plan,) = verify(Case("attention", partial(graph.attention, heads=2), shapes, dtype=DType.BF16))
+    assert "attention amx-bf16" in plan
+
+
 def test_strips_and_a_residual():
     def block(x):
         return conv(conv(x, "expand", 250, 1), "project", 20, (3, 1), padding=((1, 1), (0, 0))) + x

@@ -10,10 +10,12 @@ from zoo.graph import DType
 from zoo_neon import instructions
 from zoo_neon.contracts import Pointer, Spec
 from zoo_neon.contracts.epilogue import Epilogue, EpilogueArguments
+from zoo_neon.instructions.amx import Amx
 
 FLOAT_MULTIPLY = instructions.for_widened(DType.F32)
 TILE_VECTORS, TILE_ROWS = len(FLOAT_MULTIPLY.tile_rows), FLOAT_MULTIPLY.tile_rows[-1]  # of the widest tile
 QUERY_BLOCK = 64
+SCORES_PITCH = 4 * QUERY_BLOCK  # and that of transposed queries
 
 
 class Matrix(NamedTuple):
@@ -31,6 +33,7 @@ class Attention(Spec):
     dtype: DType
     epilogue: Epilogue
     biased: bool
+    amx: Amx | None = None
 
 
 class ScoreBias(NamedTuple):
@@ -52,6 +55,8 @@ class AttentionScratch(NamedTuple):
     peaks: Pointer  # each query's highest score so far
     totals: Pointer  # its sum of exp(score - peak)
     decays: Pointer  # what the last rise of its peak scales its earlier sums by
+    tiles: Pointer = 0  # AMX's own scratch. It keeps the queries, keys and values in bf16, as its tiles need them.
+    probabilities: Matrix = Matrix(0, 0)  # for AMX: the scores of a square's queries, transposed and in pieces
 
 
 class AttentionArguments(NamedTuple):

@@ -88,9 +88,9 @@ class Amx:
         word = load(address, F32 if self.dtype == DType.F32 else I16, self.depth)
         if count is not None:
             word = where(first_lanes(count, self.depth), word, 0)
-        return self._split_inputs(word) if self.dtype == DType.F32 else [word]
+        return self.split_inputs(word) if self.dtype == DType.F32 else [word]
 
-    def _split_inputs(self, rest: Value) -> list[Value]:
+    def split_inputs(self, rest: Value) -> list[Value]:
         """Float32 inputs as bf16 pieces. Cutting them off is quicker than rounding, and cannot overflow."""
         is_finite, pieces = lanewise("fabs", rest) < math.inf, []
         for _ in range(self.pieces - 1):
@@ -123,8 +123,7 @@ class Amx:
                 held |= {x: input_piece, w: weight_piece}
                 registers.multiply_add(_SUMS[down][across], x, w, self.dtype == DType.U8)
 
-    def store(self, registers: TileRegisters, sums: Value) -> None:
+    def store(self, registers: TileRegisters, sums: Value, pitch: Value) -> None:
         """As a square of `SIDE`."""
-        pitch = sums.like(SUMS_PITCH)
         for down, across in product(range(2), range(2)):
             registers.store(_SUMS[down][across], sums + down * TILE_ROWS * pitch + across * ROW_BYTES, pitch)

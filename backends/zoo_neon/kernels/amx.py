@@ -84,7 +84,7 @@ def amx_product(spec: AmxProduct) -> Callable[..., None]:
     configure = unrolled(lambda p: instruction.registers(p.scratch).configure())
     release = unrolled(lambda p: instruction.registers(p.scratch).release())
     clear = unrolled(lambda p: instruction.clear(instruction.registers(p.scratch)))
-    store_sums = unrolled(lambda p: instruction.store(instruction.registers(p.scratch), p.scratch + STATE_BYTES))
+    store_sums = unrolled(lambda p, sums, pitch: instruction.store(instruction.registers(p.scratch), sums, pitch))
 
     def multiplier(height: int) -> Callable[..., None]:
         @unrolled
@@ -149,7 +149,7 @@ def amx_product(spec: AmxProduct) -> Callable[..., None]:
                         while old_row < old_due:
                             finish(p, old_top, old_row, old_stop, old_channel, old_count)
                             old_row += FINISHED_TOGETHER
-                    store_sums(p)
+                    store_sums(p, p.scratch + STATE_BYTES, SUMS_PITCH)
                     old_top, old_row, old_stop = top, top, bottom
                     old_channel, old_count = group * p.group_outputs + done, p.group_outputs - done
         release(p)

@@ -5,7 +5,9 @@ import math
 import numpy as np
 
 from zoo.backend import Group, ceil_div, round_up
-from zoo.graph import Tensor, ops
+from zoo.graph import DType, Tensor, ops
+from zoo_neon import cpu
+from zoo_neon.contracts.amx import SCRATCH_BYTES
 from zoo_neon.contracts.products import (
     QUERY_BLOCK,
     TILE_ROWS,
@@ -19,6 +21,7 @@ from zoo_neon.contracts.products import (
     ScoreBias,
 )
 from zoo_neon.cpu import LANES
+from zoo_neon.instructions.amx import SIDE, Amx
 from zoo_neon.packing.weights import Values, wide_values
 from zoo_neon.planning.context import Context
 from zoo_neon.planning.epilogue import EpiloguePlan
@@ -27,7 +30,7 @@ from zoo_neon.planning.layers.base import Layer, Places
 from zoo_neon.planning.tasks import Call, Stage, split
 
 # The most in a block. A tile's width of the right operand stays in the nearest cache, and the rest in the next.
-KEY_BLOCK = 72
+KEY_BLOCK, AMX_KEY_BLOCK = 72, 128
 ROW_BLOCK, DEPTH_BLOCK, COLUMN_BLOCK = 96, 96, 256
 
 
@@ -51,7 +54,9 @@ class BlockedAttention(Products):
         assert isinstance(self.node.op, ops.Attention)
         self.heads = self.node.op.heads
         self.bias = self._bias(self.node.inputs[3]) if self.node.inputs[3:] else ScoreBias()
-        spec = Attention(self.x.dtype, self.epilogue.spec(None, LANES), biased=bool(self.bias.start))
+        self.amx = Amx(DType.BF16, emulated=cpu.AMX == "emulated") if cpu.AMX and self.x.dtype == DType.BF16 else None
+        self.detail = self.amx.name if self.amx else ""
+        spec = Attention(self.x.dtype, self.epilogue.spec(None, LANES), bool(self.bias.start), self.amx)
         self.kernel = context.space.kernel(spec)
 
     def _bias(self, bias: Tensor) -> ScoreBias:
@@ -70,15 +75,7 @@ class BlockedAttention(Products):
     def stages(self, places: Places) -> list[Stage]:
         queries, keys, values = inputs = self.node.inputs[:3]
         width, value_width = keys.shape[-1] // self.heads, values.shape[-1] // self.heads
-        key_block = _even_block(keys.shape[-2], KEY_BLOCK, TILE_ROWS)
-        scratch = AttentionScratch(
-            self.scratch("queries", round_up(width, LANES), QUERY_BLOCK).start,
-            self.scratch("keys", key_block, width),
-            self.scratch("values", key_block, value_width),
-            self.scratch("scores", key_block, QUERY_BLOCK).start,
-            self.scratch("sums", QUERY_BLOCK, value_width),
-            *(self.scratch(name, 1, QUERY_BLOCK).start for name in ("peaks", "totals", "decays")),
-        )
+        key_block = _even_block(keys.shape[-2], *((AMX_KEY_BLOCK, SIDE) if self.amx else (KEY_BLOCK, TILE_ROWS)))
         query_rows, key_rows, value_rows = (Matrix(places[x].start, places[x].pitch) for x in inputs)
         arguments = AttentionArguments(
             query_rows,
@@ -91,11 +88,26 @@ class BlockedAttention(Products):
             width,
             value_width,
             key_block,
-            scratch,
+            self._scratch(key_block, width, value_width),
             self.epilogue.arguments(places[self.output], self.residual_place(places)),
         )
         blocks = range(self.matrices * self.heads * ceil_div(queries.shape[-2], QUERY_BLOCK))
         return [[[Call(self.kernel, arguments, part, range(1))] for part in split(blocks, self.task_count)]]
+
+    def _scratch(self, key_block: int, width: int, value_width: int) -> AttentionScratch:
+        width, value_width = (round_up(size, SIDE if self.amx else LANES) for size in (width, value_width))
+        scratch = AttentionScratch(
+            self.scratch("queries", width, QUERY_BLOCK).start,
+            self.scratch("keys", key_block, width),
+            self.scratch("values", key_block, value_width),
+            self.scratch("scores", key_block, QUERY_BLOCK).start,
+            self.scratch("sums", QUERY_BLOCK, value_width),
+            *(self.scratch(name, 1, QUERY_BLOCK).start for name in ("peaks", "totals", "decays")),
+        )
+        if not self.amx:
+            return scratch
+        tiles = self.context.space.local("tiles", SCRATCH_BYTES)
+        return scratch._replace(tiles=tiles, probabilities=self.scratch("probabilities", SIDE, key_block + LANES))
 
 
 def pack_score_bias(bias: Tensor) -> Values:
