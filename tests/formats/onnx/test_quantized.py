@@ -104,3 +104,11 @@ def test_rounding_moves_through_a_split_and_a_concat_so_that_they_stay_in_8_bits
     model = load(source)
     assert {node.dtype for node in model.graph.nodes[:-1]} == {DType.U8}
     oracle.assert_agree(model(x), oracle.run(source, x, optimized=False))
+
+
+@pytest.mark.filterwarnings("ignore::zoo.Notice")
+def test_onnx_runtimes_own_nodes_for_16_bits(float_file):
+    path, x = float_file.with_name("wide.onnx"), oracle.noise(*SHAPE)
+    options = {"activation_type": QuantType.QUInt16, "extra_options": {"UseQDQContribOps": True}}
+    quantization.quantize_static(float_file, path, Samples(), **options)
+    oracle.assert_agree(zoo.load(path, "reference")(x), oracle.run(path, x, optimized=False), share=1e-3)

@@ -98,7 +98,7 @@ def test_each_call_has_its_own_size(load, blocks):
 
 def test_an_export_does_not_pick_a_size(blocks):
     network = importer.to_network(open_file(blocks.SerializeToString()))
-    with pytest.raises(zoo.Error, match=r"leaves some open.*--shape"):
+    with pytest.raises(zoo.Error, match=r"leaves some open.*shapes="):
         export_network(network, prepare(network))
 
 
@@ -116,3 +116,10 @@ def test_a_file_that_takes_no_usual_size_asks_for_one(load):
     session = InferenceSession(source.SerializeToString(), target="reference")
     for x in oracle.noise(1, 1, 2, 13), oracle.noise(1, 1, 26, 3):
         oracle.assert_agree(session.run(None, {"x": x}), oracle.run(source, x))
+
+
+@pytest.mark.parametrize("channels", [1, 5])
+def test_open_channels_need_not_be_three(channels):
+    source = build("y = Conv(x, w)", shape=("n", "c", "h", "w"), w=(2, channels, 3, 3))
+    session, x = InferenceSession(source.SerializeToString(), target="reference"), oracle.noise(2, channels, 5, 4)
+    oracle.assert_agree(session.run(None, {"x": x}), oracle.run(source, x))

@@ -1,10 +1,9 @@
 """Reads an ONNX file into plain objects. The numbers of its messages' fields are those of onnx.proto."""
 
-import math
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -13,29 +12,29 @@ import numpy as np
 from zoo import limits
 from zoo.catalogue.refusals import Refusals
 from zoo.errors import Error
-from zoo.formats.onnx.constants import Constant, held, widened
+from zoo.formats.onnx.constants import Constant, held
 from zoo.formats.onnx.storage import Storage
-from zoo.formats.onnx.wire import LONGEST_HELD, Field, Message, Span, contents, length
-from zoo.graph import Shape
+from zoo.formats.onnx.tensors import DTYPES, TensorReader
+from zoo.formats.onnx.wire import Message, Span, contents
 from zoo.host.pinning import PinnedFile
 
 OLDEST_OPSET = 7
 LARGEST_FILE = 2**31 - 1  # bytes, by protobuf's rule
 
-# The number types that NumPy has, by ONNX's codes.
-_TYPE_NAMES = {
-    1: "float32", 2: "uint8", 3: "int8", 4: "uint16", 5: "int16", 6: "int32", 7: "int64", 9: "bool", 10: "float16",
-    11: "float64", 12: "uint32", 13: "uint64",
-}  # fmt: skip
-DTYPES = {code: np.dtype(name) for code, name in _TYPE_NAMES.items()}
+# ONNX Runtime's own twins of these are for the 16-bit types, which ONNX has from this opset.
+_TWINS, _OPSET_OF_TWINS = ("QuantizeLinear", "DequantizeLinear"), 21
 
 
 class _Model:
     PRODUCER, DOMAIN, VERSION, DESCRIPTION, GRAPH, OPSETS, METADATA, FUNCTIONS = 2, 4, 5, 6, 7, 8, 14, 25
 
 
+class _Opset:
+    DOMAIN, VERSION = 1, 2
+
+
 class _Graph:
-    NODES, NAME, INITIALIZERS, DESCRIPTION, INPUTS, OUTPUTS = 1, 2, 5, 10, 11, 12
+    NODES, NAME, INITIALIZERS, DESCRIPTION, INPUTS, OUTPUTS, SPARSE_INITIALIZERS = 1, 2, 5, 10, 11, 12, 15
 
 
 class _Node:
@@ -46,8 +45,14 @@ class _Attribute:
     NAME, FLOAT, INT, STRING, TENSOR, GRAPH, FLOATS, INTS, STRINGS, TYPE = 1, 2, 3, 4, 5, 6, 7, 8, 9, 20
 
 
-class _Tensor:
-    DIMS, TYPE, FLOATS, INT32S, INT64S, NAME, RAW, EXTERNAL, IS_EXTERNAL = 1, 2, 4, 5, 7, 8, 9, 13, 14
+class _Info:
+    """A ValueInfoProto, and the messages inside it."""
+
+    NAME, TYPE = 1, 2
+    TENSOR_TYPE = 1  # of a type
+    ELEMENT_TYPE, SHAPE = 1, 2  # of a tensor type
+    AXES = 1  # of a shape
+    SIZE, SIZE_NAME = 1, 2  # of an axis
 
 
 @dataclass(frozen=True)
@@ -144,32 +149,31 @@ class _Reader:
     def __init__(self, source: str | os.PathLike[str] | bytes) -> None:
         self.opset = OLDEST_OPSET
         self.node_count = 0
-        self.data_files: dict[str, Storage] = {}
-        self.storage: Storage | None = None
         if isinstance(source, bytes):
-            self.title = "The model"
+            self.title, storage = "The model", None
             self.whole = Span(lambda offset, size: source[offset : offset + size], 0, len(source))
-            return
-        self.title = os.fspath(source)
-        if Path(source).is_file():
-            limits.enforce(self.title, Path(source).stat().st_size, LARGEST_FILE, "bytes")
-        self.storage = Storage(PinnedFile(source))
-        self.whole = Span(self.storage.read, 0, self.storage.pinned.size)
+        else:
+            self.title = os.fspath(source)
+            if Path(source).is_file():
+                limits.enforce(self.title, Path(source).stat().st_size, LARGEST_FILE, "bytes")
+            storage = Storage(PinnedFile(source))
+            self.whole = Span(storage.read, 0, storage.pinned.size)
+        self.tensors = TensorReader(self.title, storage)
 
     def file(self) -> File:
         model = Message(self.whole)
         graph = model.message(_Model.GRAPH)
         if _Graph.OUTPUTS not in graph or _Model.OPSETS not in model:
             raise ValueError("a model has outputs and an opset")
-        opsets = {entry.text(1): entry.integer(2) for entry in model.messages(_Model.OPSETS)}
+        opsets = {x.text(_Opset.DOMAIN): x.integer(_Opset.VERSION) for x in model.messages(_Model.OPSETS)}
         self.opset = opsets.get("", opsets.get("ai.onnx", OLDEST_OPSET))
         if self.opset < OLDEST_OPSET:
             oldest = f"the oldest supported is {OLDEST_OPSET}"
             raise Error(f"{self.title} has opset {self.opset}, and {oldest}. Export it again.")
         body = self._body(graph, self._inlined() if _Model.FUNCTIONS in model else graph)
-        files = (self.storage, *map(self.data_files.__getitem__, sorted(self.data_files))) if self.storage else ()
-        for file in files:
-            file.pinned.require_untouched()
+        storages = self.tensors.storages()
+        for storage in storages:
+            storage.pinned.require_untouched()
         about = About(
             producer_name=model.text(_Model.PRODUCER),
             graph_name=graph.text(_Graph.NAME),
@@ -177,9 +181,9 @@ class _Reader:
             description=model.text(_Model.DESCRIPTION),
             graph_description=graph.text(_Graph.DESCRIPTION),
             version=model.integer(_Model.VERSION),
-            custom_metadata_map=_entries(model.messages(_Model.METADATA)),
+            custom_metadata_map=model.entries(_Model.METADATA),
         )
-        return File(self.title, body, about, files)
+        return File(self.title if storages else "the model", body, about, storages)
 
     def _inlined(self) -> Message:
         """The graph with the file's own functions written out in place of their calls."""
@@ -197,12 +201,13 @@ class _Reader:
     def _body(self, graph: Message, with_nodes: Message) -> Body:
         self.node_count += len(with_nodes.all(_Graph.NODES))
         limits.enforce(self.title, self.node_count, limits.NODES, "nodes")
-        tensors = map(Message, graph.all(_Graph.INITIALIZERS))
-        constants = {x.name: x for x in map(self._constant, tensors)}
+        dense = map(self.tensors.dense, graph.messages(_Graph.INITIALIZERS))
+        sparse = map(self.tensors.sparse, graph.messages(_Graph.SPARSE_INITIALIZERS))
+        constants = {x.name: x for x in (*dense, *sparse)}
         inputs = [x for x in map(_declared, graph.messages(_Graph.INPUTS)) if x.name not in constants]
         outputs = map(_declared, graph.messages(_Graph.OUTPUTS))
         nodes = []
-        for node in map(self._node, map(Message, with_nodes.all(_Graph.NODES))):
+        for node in map(self._node, with_nodes.messages(_Graph.NODES)):
             if node.operator == "Constant" and (value := _value_of(node.attributes)):
                 constants[node.outputs[0]] = value
             else:
@@ -215,107 +220,35 @@ class _Reader:
         while inputs and not inputs[-1]:
             inputs.pop()
         attributes = {x.text(_Attribute.NAME): self._attribute(x) for x in node.messages(_Node.ATTRIBUTES)}
-        operator = operator if domain in ("", "ai.onnx") else f"{domain}.{operator}"
+        opset = self.opset
+        if domain == "com.microsoft" and operator in _TWINS:
+            opset = _OPSET_OF_TWINS
+        elif domain not in ("", "ai.onnx"):
+            operator = f"{domain}.{operator}"
         name = node.text(_Node.NAME) or next(iter(outputs), "")
-        return Node(operator, name, tuple(inputs), tuple(outputs), attributes, self.opset)
+        return Node(operator, name, tuple(inputs), tuple(outputs), attributes, opset)
 
     def _attribute(self, attribute: Message) -> Any:
         """None for the kinds that no vision operator has, such as sparse tensors."""
         match attribute.integer(_Attribute.TYPE) + 1:  # each type's code is one less than the number of its field
             case _Attribute.FLOAT:
-                return next(iter(_floats(attribute, _Attribute.FLOAT)), 0.0)
+                return next(reversed(attribute.floats(_Attribute.FLOAT)), 0.0)
             case _Attribute.INT:
                 return attribute.integer(_Attribute.INT)
             case _Attribute.STRING:
                 return attribute.text(_Attribute.STRING)
             case _Attribute.TENSOR:
-                return self._constant(attribute.message(_Attribute.TENSOR))
+                return self.tensors.dense(attribute.message(_Attribute.TENSOR))
             case _Attribute.GRAPH:
                 graph = attribute.message(_Attribute.GRAPH)
                 return self._body(graph, graph)
             case _Attribute.FLOATS:
-                return _floats(attribute, _Attribute.FLOATS)
+                return attribute.floats(_Attribute.FLOATS)
             case _Attribute.INTS:
                 return attribute.integers(_Attribute.INTS)
             case _Attribute.STRINGS:
                 return attribute.texts(_Attribute.STRINGS)
         return None
-
-    def _constant(self, tensor: Message) -> Constant:
-        name = tensor.text(_Tensor.NAME) or "constant"
-        shape, dtype = tuple(tensor.integers(_Tensor.DIMS)), DTYPES.get(tensor.integer(_Tensor.TYPE))
-        if min(shape, default=0) < 0:
-            raise self._damaged(name, f"the shape {shape}")
-        if tensor.integer(_Tensor.IS_EXTERNAL):
-            return self._external(name, shape, dtype, _entries(tensor.messages(_Tensor.EXTERNAL)))
-        data = tensor.all(_Tensor.RAW) or (tensor.all(_Tensor.FLOATS) if dtype == np.float32 else [])
-        if dtype is not None and len(data) == 1:
-            if length(data[0]) != math.prod(shape) * dtype.itemsize:
-                raise self._damaged(name, f"{length(data[0]):,} bytes for {dtype} of the shape {shape}")
-            if self.storage and isinstance(data[0], Span):
-                return _in_file(self.storage, data[0].offset, dtype, shape, name)
-            return held(np.frombuffer(contents(data[0]), dtype).reshape(shape), name)
-        if dtype is not None and self.storage and isinstance(tensor.encoded, Span):
-            decode = partial(self._decode, tensor.encoded, name)
-            return Constant(shape, widened(dtype), decode, (self.storage.pinned.digest, tensor.encoded.offset), name)
-        if (
-            dtype is not None
-            and (dtype.kind in "biu" or dtype == np.float32)
-            and length(tensor.encoded) <= LONGEST_HELD
-        ):
-            values = (
-                tensor.integers(_Tensor.INT64S) or tensor.integers(_Tensor.INT32S) or _floats(tensor, _Tensor.FLOATS)
-            )
-            if len(values) == math.prod(shape):
-                return held(np.array(values).astype(dtype).reshape(shape), name)
-        return held(self._decode(tensor.encoded, name), name)
-
-    def _decode(self, tensor: Field, name: str) -> np.ndarray:
-        """For the rarer encodings and number types."""
-        import onnx
-        from google.protobuf.message import DecodeError
-
-        try:
-            values = onnx.numpy_helper.to_array(onnx.TensorProto.FromString(contents(tensor)))
-        except (DecodeError, *Refusals.MALFORMED) as error:
-            raise self._damaged(name, str(error)) from None
-        return values.astype(widened(values.dtype), copy=False)
-
-    def _external(self, name: str, shape: Shape, dtype: np.dtype | None, entries: Mapping[str, str]) -> Constant:
-        try:
-            if dtype is None:
-                raise Error(f"{name!r} is of a type that NumPy lacks.")
-            storage = self._data_file(entries.get("location", ""))
-            offset, size = int(entries.get("offset", 0)), math.prod(shape) * dtype.itemsize
-            if int(entries.get("length", size)) != size or not 0 <= offset <= storage.pinned.size - size:
-                raise Error(f"{storage.pinned.path.name!r} does not hold all of {name!r}.")
-        except Error as error:
-            remedy = "Put a whole copy of it beside the model."
-            raise Error(f"Cannot read the external data of {self.title}: {str(error).strip()} {remedy}") from None
-        found = _in_file(storage, offset, dtype, shape, name)
-        return found if size > LONGEST_HELD else held(found.read(), name)
-
-    def _data_file(self, location: str) -> Storage:
-        """A model from elsewhere must not make us read any other of the user's files."""
-        if not self.storage:
-            raise Error("it was given as bytes, and not by its path.")
-        if location not in self.data_files:
-            folder = os.path.realpath(self.storage.pinned.path.parent)
-            path = os.path.normpath(Path(folder, location))
-            if Path(location).is_absolute() or not Path(path).is_relative_to(folder) or os.path.realpath(path) != path:
-                raise Error(f"{location!r} is a link, or lies outside the model's folder.")
-            self.data_files[location] = Storage(PinnedFile(path, remedy=""))
-        return self.data_files[location]
-
-    def _damaged(self, name: str, cause: str) -> Error:
-        return Error(f"{self.title}: the weights {name!r} are damaged ({cause}). Export the model again.")
-
-
-def _in_file(storage: Storage, offset: int, dtype: np.dtype, shape: Shape, name: str) -> Constant:
-    def read() -> np.ndarray:
-        return storage.array(offset, dtype, shape).astype(widened(dtype), copy=False)
-
-    return Constant(shape, widened(dtype), read, (storage.pinned.digest, offset, dtype.str, shape), name)
 
 
 def _value_of(attributes: Mapping[str, Any]) -> Constant | None:
@@ -328,17 +261,15 @@ def _value_of(attributes: Mapping[str, Any]) -> Constant | None:
     return None
 
 
-def _floats(message: Message, number: int) -> list[float]:
-    return np.frombuffer(message.joined(number), "<f4").tolist()
-
-
-def _entries(messages: Iterable[Message]) -> dict[str, str]:
-    return {entry.text(1): entry.text(2) for entry in messages}
-
-
 def _declared(info: Message) -> Declared:
-    name, tensor_type = info.text(1), info.message(2).message(1)
-    element_type, shape = 1, 2
-    dimensions = tensor_type.message(shape).messages(1)
-    sizes = tuple(size.integer(1) if size.integer(1) > 0 else size.text(2) or None for size in dimensions)
-    return Declared(name, tensor_type.integer(element_type), sizes if shape in tensor_type else None)
+    tensor_type = info.message(_Info.TYPE).message(_Info.TENSOR_TYPE)
+    axes = tensor_type.message(_Info.SHAPE).messages(_Info.AXES)
+    sizes = tuple(map(_size, axes)) if _Info.SHAPE in tensor_type else None
+    return Declared(info.text(_Info.NAME), tensor_type.integer(_Info.ELEMENT_TYPE), sizes)
+
+
+def _size(axis: Message) -> int | str | None:
+    """Some exporters write an open size as -1 or 0."""
+    if (size := axis.integer(_Info.SIZE)) > 0:
+        return size
+    return axis.text(_Info.SIZE_NAME) or None

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -50,6 +51,7 @@ def to_network(
 class _Importer:
     def __init__(self, file: File, shapes: Shapes, outputs: Sequence[str] | None) -> None:
         _check_inputs(file.body.inputs)
+        _check_portable(file.body)
         body = replace(file.body, inputs=_with_shapes(file.body.inputs, shapes))
         if outputs is not None:
             body = replace(body, outputs=tuple(_named_tensor(body, name) for name in outputs))
@@ -127,13 +129,13 @@ class _Importer:
             return
         trained_at = re.fullmatch(r"\[(\d{1,4}), (\d{1,4})\]", self.metadata.get("imgsz", ""))  # Ultralytics' key
         maps = [(int(trained_at[1]), int(trained_at[2]))] if trained_at else []
+        maps += [(side, side) for side in TYPICAL_SIDES]
         tried = []
-        for batch in (1, 2):
-            for height, width in maps + [(side, side) for side in TYPICAL_SIDES]:
-                shapes = [_filled(x.sizes or (), batch, height, width) for x in self.inputs]
-                if shapes not in tried:
-                    tried.append(shapes)
-                    yield shapes
+        for batch, channels, (height, width) in product((1, 2), (3, 1), maps):
+            shapes = [_filled(x.sizes or (), batch, channels, height, width) for x in self.inputs]
+            if shapes not in tried:
+                tried.append(shapes)
+                yield shapes
 
 
 def _check_inputs(inputs: Sequence[Declared]) -> None:
@@ -144,6 +146,13 @@ def _check_inputs(inputs: Sequence[Declared]) -> None:
             found = f"of type {x.type_code}" if x.dtype is None else x.dtype
             supported = ", ".join(["float16", *map(str, PLAIN_TYPES)])
             raise Error(f"Input {x.name!r} is {found}. Export the model with one of: {supported}.")
+
+
+def _check_portable(body: Body) -> None:
+    """Such a file's weights are in blocks as wide as one CPU's vectors, and it does not say how wide."""
+    if any(node.operator.startswith("com.microsoft.nchwc.") for node in body.nodes):
+        remedy = "Load the original file, or save it again at the level ORT_ENABLE_EXTENDED."
+        raise Error(f"ONNX Runtime optimized it for one kind of CPU, in its NCHWc layout. {remedy}")
 
 
 def _with_shapes(inputs: Sequence[Declared], shapes: Shapes) -> tuple[Declared, ...]:
@@ -175,14 +184,14 @@ def _open_axes(x: Declared, shape: Sequence[object]) -> tuple[int, ...]:
     return tuple(axis for axis in range(len(shape)) if x.sizes is None or not isinstance(x.sizes[axis], int))
 
 
-def _filled(sizes: Sequence[int | str | None], batch: int, height: int, width: int) -> Shape:
+def _filled(sizes: Sequence[int | str | None], batch: int, channels: int, height: int, width: int) -> Shape:
     """A shape to try, with a likely size for each that is open."""
     if len(sizes) != 4:
         likely = [batch] + [width] * len(sizes)
     elif sizes[3] in COLOUR_CHANNELS:
-        likely = [batch, height, width, 3]
+        likely = [batch, height, width, channels]
     else:
-        likely = [batch, 3, height, width]
+        likely = [batch, channels, height, width]
     return tuple(size if isinstance(size, int) else likely[axis] for axis, size in enumerate(sizes))
 
 

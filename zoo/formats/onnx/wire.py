@@ -4,8 +4,11 @@ The protobuf library would copy every weight into memory, and the onnx package t
 model takes to load.
 """
 
-from collections.abc import Callable
+import operator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
+
+import numpy as np
 
 from zoo import limits
 
@@ -79,7 +82,7 @@ class Message:
         return self._fields.get(number, [])
 
     def integer(self, number: int) -> int:
-        return self._fields[number][-1] + 0 if number in self._fields else 0  # the sum fails if it is no number
+        return operator.index(self._fields[number][-1]) if number in self._fields else 0
 
     def integers(self, number: int) -> list[int]:
         """A repeated field, packed or not."""
@@ -94,9 +97,9 @@ class Message:
                 found.append(value)
         return found
 
-    def joined(self, number: int) -> bytes:
-        """A repeated field of fixed width, packed or not."""
-        return b"".join(map(contents, self.all(number)))
+    def floats(self, number: int) -> list[float]:
+        """A repeated field, packed or not."""
+        return np.frombuffer(b"".join(map(contents, self.all(number))), "<f4").tolist()
 
     def texts(self, number: int) -> list[str]:
         return [contents(field).decode(errors="replace") for field in self.all(number)]
@@ -104,8 +107,12 @@ class Message:
     def text(self, number: int) -> str:
         return self.texts(number)[-1] if number in self._fields else ""
 
-    def messages(self, number: int) -> list["Message"]:
-        return list(map(Message, self.all(number)))
+    def messages(self, number: int) -> Iterator["Message"]:
+        return map(Message, self.all(number))
+
+    def entries(self, number: int) -> dict[str, str]:
+        """A repeated field of messages that hold a key and a value."""
+        return {entry.text(1): entry.text(2) for entry in self.messages(number)}
 
     def message(self, number: int) -> "Message":
         """An empty one, if the field is absent."""

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from zoo.formats.onnx.constants import Constant, widened
-from zoo.formats.onnx.files import DTYPES
 from zoo.formats.onnx.hosting import HostValue, Quantized, type_of
 from zoo.formats.onnx.operators.table import converts, support
+from zoo.formats.onnx.tensors import DTYPES
 from zoo.formats.onnx.value import Operand, Value, binary
 from zoo.graph import ops
 from zoo.graph.ops import require

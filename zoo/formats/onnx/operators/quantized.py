@@ -8,10 +8,10 @@ import numpy as np
 from zoo.formats.onnx.axes import plain
 from zoo.formats.onnx.constants import INT8_SHIFT, Constant, Dequantized, filled
 from zoo.formats.onnx.evaluation import Inferred
-from zoo.formats.onnx.files import DTYPES
 from zoo.formats.onnx.hosting import HostValue, Quantized, cast_on_host, type_of
 from zoo.formats.onnx.operators import elementwise, products, reducing, shaping, windows
 from zoo.formats.onnx.operators.table import converts, support
+from zoo.formats.onnx.tensors import DTYPES
 from zoo.formats.onnx.value import Operand, Value
 from zoo.graph import DType, Quantization, Tensor, apply, ops
 from zoo.graph.ops import require
@@ -20,7 +20,7 @@ Integers = Quantized | HostValue | Constant
 EIGHT_BITS = (np.dtype(np.uint8), np.dtype(np.int8))
 
 
-@converts("QuantizeLinear", "com.microsoft.QuantizeLinear")
+@converts("QuantizeLinear")
 def quantize(
     x: Value,
     scale: Constant,
@@ -38,7 +38,7 @@ def quantize(
     return _rounded(x, scale.values.item(), zero_point.values.item() if zero_point else 0, np.dtype(dtype))
 
 
-@converts("DequantizeLinear", "com.microsoft.DequantizeLinear", folds=True)
+@converts("DequantizeLinear", folds=True)
 def dequantize(
     x: Integers,
     scale: Constant,
