@@ -63,7 +63,7 @@ class Port:
 
     def from_graph(self, y: Any) -> Any:
         if self.dtype == object:  # its shape depends on the data, so the items of a batch cannot be stacked
-            items = [np.array(item) for item in y]
+            items = [list(map(np.array, item)) if isinstance(item, list) else np.array(item) for item in y]
             return items[0] if len(items) == 1 else items
         if self.fixed_batch:
             runs = y.shape[0]

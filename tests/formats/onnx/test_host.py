@@ -120,3 +120,25 @@ def test_a_loop_that_never_ends_is_stopped(load):
     model = load(build("y = Loop(, , x) <body = b (int64 t, bool go, float[] v) => (bool[] go, float[] v) { }>"))
     with pytest.raises(zoo.Error, match="turns"):
         model(oracle.noise(*MAP))
+
+
+@pytest.mark.parametrize("opset", [10, 16])
+@pytest.mark.parametrize("samples", [0, 2])
+def test_boxes_inside_across_and_outside_the_map(load, opset, samples):
+    boxes = [[1.0, 0, 5, 4], [-9, -7, 30, 9], [3, 3, 3, 3], [40, 40, 50, 60], [13.5, 9.2, 16.9, 12.1]]
+    body = f"y = RoiAlign<sampling_ratio={samples}, output_height=3, output_width=2, spatial_scale=0.5>(x, b, items)"
+    source, x = build(body, opset, (2, 4, 6, 8), b=boxes, items=[0, 1, 1, 0, 1]), oracle.noise(2, 4, 6, 8)
+    oracle.assert_agree(load(source)(x), oracle.run(source, x))
+
+
+def test_a_deformable_convolution_in_groups(load):
+    attributes = "group=2, offset_group=2, strides=[2, 1], pads=[1, 0, 1, 2], dilations=[1, 2]"
+    constants = {"w": (6, 2, 3, 2), "offsets": (2, 24, 3, 8), "bias": (6,), "mask": (2, 12, 3, 8)}
+    source = build(f"y = DeformConv<{attributes}>(x, w, offsets, bias, mask)", 19, (2, 4, 6, 8), **constants)
+    x = oracle.noise(2, 4, 6, 8)
+    oracle.assert_agree(load(source)(x), oracle.run(source, x))
+
+
+def test_a_sequence_comes_as_a_list(load):
+    source, x = build("m = ReduceMax(x) y = SequenceConstruct(x, m)", gives="seq(float[]) y"), oracle.noise(*MAP)
+    oracle.assert_agree(load(source)(x), oracle.run(source, x)[0], share=0)

@@ -1,12 +1,15 @@
 """The few operators that we compute in NumPy ourselves, because the onnx package's evaluator is too slow for them."""
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
+from zoo import limits
+
 Array = np.ndarray
+Taps = list[tuple[Array, Array]]  # along one axis, the indices and weights of the pixels that samples read
 
 
 def slice_ranges(shape: tuple[int, ...], starts: Any, ends: Any, axes: Any, steps: Any) -> Iterator[tuple[int, range]]:
@@ -91,21 +94,125 @@ def grid_sample(
     if x.ndim != 4 or mode not in ("linear", "bilinear", "nearest") or padding_mode not in ("zeros", "border"):
         return None
     height, width = x.shape[2:]
-    taps = []  # for rows and then columns, the indices and weights of the pixels on either side
+    taps = []
     for side, fractions in (height, grid[..., 1]), (width, grid[..., 0]):
         places = (fractions + 1) / 2 * (side - 1) if align_corners else ((fractions + 1) * side - 1) / 2
-        places = places.clip(0, side - 1) if padding_mode == "border" else places.clip(-2, side + 1)
-        before = np.floor(places)
-        if mode == "nearest":
-            around = [(np.rint(places), np.ones_like(places))]
-        else:
-            around = [(before, before + 1 - places), (before + 1, places - before)]
-        taps.append([(at.astype(np.intp).clip(0, side - 1), share * ((at >= 0) & (at < side))) for at, share in around])
+        places = places.clip(0, side - 1) if padding_mode == "border" else places
+        taps.append(_around(np.rint(places), side)[:1] if mode == "nearest" else _around(places, side))
+    return [_sample(x, *taps).transpose(0, 3, 1, 2)]
+
+
+def _around(places: Array, side: int) -> Taps:
+    """The pixels before and after each place, for linear interpolation. Those outside the map count as zeros."""
+    places = places.clip(-2, side + 1)
+    before = np.floor(places)
+    both = [(before, before + 1 - places), (before + 1, places - before)]
+    return [(at.astype(np.intp).clip(0, side - 1), share * ((at >= 0) & (at < side))) for at, share in both]
+
+
+def _sample(x: Array, row_taps: Taps, column_taps: Taps) -> Array:
+    """From NCHW maps, and taps of (batch, rows, columns), to NHWC."""
     pixels, items = x.transpose(0, 2, 3, 1), np.arange(len(x))[:, None, None]
-    total = np.zeros((*grid.shape[:3], x.shape[1]), x.dtype)
-    for (rows, row_share), (columns, column_share) in itertools.product(*taps):
+    total = np.zeros((*row_taps[0][0].shape, x.shape[1]), x.dtype)
+    for (rows, row_share), (columns, column_share) in itertools.product(row_taps, column_taps):
         total += pixels[items, rows, columns] * (row_share * column_share)[..., None]
-    return [total.transpose(0, 3, 1, 2)]
+    return total
+
+
+def roi_align(
+    x: Array,
+    boxes: Array,
+    items: Array,
+    *,
+    coordinate_transformation_mode: str = "half_pixel",
+    mode: str = "avg",
+    output_height: int = 1,
+    output_width: int = 1,
+    sampling_ratio: int = 0,
+    spatial_scale: float = 1.0,
+) -> list[Array] | None:
+    """An average of bilinear samples is separable, so each box takes two small matrix products."""
+    if mode != "avg":
+        return None
+    corners = boxes * np.float32(spatial_scale)
+    starts, sizes = corners[:, :2], corners[:, 2:] - corners[:, :2]
+    if coordinate_transformation_mode == "half_pixel":
+        starts = starts - np.float32(0.5)
+    else:
+        sizes = np.maximum(sizes, 1)
+    channels, height, width = x.shape[1:]
+    pixels = np.ascontiguousarray(x.transpose(0, 2, 3, 1)) if len(boxes) else x
+    pooled = np.empty((len(boxes), output_height, output_width, channels), x.dtype)
+    for result, item, (left, top), (box_width, box_height) in zip(pooled, items, starts, sizes, strict=True):
+        rows, row_shares = _bin_shares(top, box_height, output_height, sampling_ratio, height)
+        columns, column_shares = _bin_shares(left, box_width, output_width, sampling_ratio, width)
+        result[:] = column_shares @ np.tensordot(row_shares, pixels[item, rows][:, columns], 1)
+    return [pooled.transpose(0, 3, 1, 2)]
+
+
+def _bin_shares(start: np.float32, size: np.float32, bins: int, samples: int, side: int) -> tuple[Array, Array]:
+    """Along one axis of a box: the pixels that it reads, and each one's share in each bin."""
+    step = size / np.float32(bins)
+    samples = samples if samples > 0 else max(int(np.ceil(step)), 0)
+    limits.enforce("A box", bins * samples, limits.IMAGE_SIDE, "samples along a side")
+    within_bin = (np.arange(samples, dtype=np.float32) + np.float32(0.5)) * step / np.float32(samples)
+    places = start + np.arange(bins, dtype=np.float32)[:, None] * step + within_bin
+    weights = ((places >= -1) & (places <= side)) / np.float32(samples)  # a sample further out counts as zero
+    places = places.clip(0, side - 1)
+    before, each_bin = places.astype(np.intp), np.arange(bins)[:, None]
+    shares = np.zeros((bins, side + 1), np.float32)
+    np.add.at(shares, (each_bin, before), weights * (before + 1 - places))
+    np.add.at(shares, (each_bin, before + 1), weights * (places - before))
+    read = np.flatnonzero(shares.any(axis=0))
+    return read, shares[:, read]
+
+
+def scatter_elements(
+    x: Array, indices: Array, updates: Array, *, axis: int = 0, reduction: str = "none"
+) -> list[Array] | None:
+    if reduction != "none":
+        return None
+    places = list(np.indices(indices.shape, sparse=True))
+    places[axis] = indices
+    result = x.copy()
+    result[tuple(places)] = updates
+    return [result]
+
+
+def deform_conv(
+    x: Array,
+    weights: Array,
+    offsets: Array,
+    bias: Array | None = None,
+    mask: Array | None = None,
+    *,
+    dilations: Sequence[int] = (1, 1),
+    group: int = 1,
+    kernel_shape: Sequence[int] = (),
+    offset_group: int = 1,
+    pads: Sequence[int] = (0, 0, 0, 0),
+    strides: Sequence[int] = (1, 1),
+) -> list[Array] | None:
+    """For maps. Each tap samples the whole map at its own places, and adds its product."""
+    if x.ndim != 4:
+        return None
+    (batch, _, height, width), size = x.shape, offsets.shape[2:]
+    outputs, inputs, *window = weights.shape
+    maps = x.reshape(batch * offset_group, -1, height, width)  # each group of channels has its own offsets
+    offsets = offsets.reshape(len(maps), *window, 2, *size)
+    factors = None if mask is None else mask.reshape(len(maps), *window, *size, 1)
+    tops, lefts = np.indices(size, np.float32, sparse=True)
+    total = np.zeros((batch, group, outputs // group, size[0] * size[1]), x.dtype)
+    for row, column in np.ndindex(*window):
+        rows = tops * strides[0] - pads[0] + row * dilations[0] + offsets[:, row, column, 0]
+        columns = lefts * strides[1] - pads[1] + column * dilations[1] + offsets[:, row, column, 1]
+        sampled = _sample(maps, _around(rows, height), _around(columns, width))
+        if factors is not None:
+            sampled *= factors[:, row, column]
+        by_group = sampled.transpose(0, 3, 1, 2).reshape(batch, group, inputs, -1)
+        total += weights[:, :, row, column].reshape(group, -1, inputs) @ by_group
+    total = total.reshape(batch, outputs, *size)
+    return [total if bias is None else total + bias[:, None, None]]
 
 
 def lstm(
@@ -165,8 +272,11 @@ SHAPE_ARITHMETIC: dict[str, Callable[..., Any]] = {
 }
 # Each gives its results, or None to leave these operands to the evaluator.
 QUICKER: dict[str, Callable[..., list[Array] | None]] = {
+    "DeformConv": deform_conv,
     "GridSample": grid_sample,
     "LSTM": lstm,
     "NonMaxSuppression": non_max_suppression,
+    "RoiAlign": roi_align,
+    "ScatterElements": scatter_elements,
     "TopK": top_k,
 }
