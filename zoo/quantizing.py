@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from zoo.catalogue import plugins
 from zoo.catalogue.network import Network
 from zoo.errors import Error
-from zoo.graph import DType, Graph, Tensor, ops
+from zoo.graph import DType, Graph, Tensor
 from zoo.host.files import file_hash, write_whole
 from zoo.host.progress import announced
 from zoo.loading import load
@@ -101,9 +101,13 @@ def _split(samples: list[Any], check: list[Any] | None) -> tuple[list[Any], list
 def _check_network(network: Network, as_file: bool) -> None:
     if not can_narrow(network.graph):
         raise Error("This model has no f32 weights to quantize. Load it as it is.")
-    if as_file and (node := next((x for x in network.graph.nodes if isinstance(x.op, ops.Host)), None)):
-        remedy = "Name a folder instead, or cut the model in front of that layer with outputs=."
-        raise Error(f"Layer {node.name!r} ({node.op.kind}) runs on the host, and cannot be exported. {remedy}")
+    if as_file:
+        from zoo.formats.onnx.exporter import check_exportable
+
+        try:
+            check_exportable(network)
+        except Error as error:
+            raise Error(f"{error} Or name a folder instead of an .onnx file.") from None
 
 
 def _write_file(path: Path, network: Network, graph: Graph) -> None:

@@ -10,6 +10,7 @@ from click.testing import CliRunner
 
 import zoo
 from tests import tiny
+from tests.formats.onnx.building import build
 from tests.stored import graphs
 from zoo import graph as g
 from zoo.cli import main
@@ -83,3 +84,19 @@ def test_a_file_needs_nothing_else_to_classify(tmp_path, monkeypatch):
 def test_16_bit_graphs_are_refused():
     with pytest.raises(zoo.Error, match="is bf16"):
         export(tiny.classifier(dtype="bf16").graph)
+
+
+@pytest.mark.parametrize(
+    ("body", "side", "takes", "cause"),
+    [
+        ("y = Conv(x, w)", "side", "float", "leaves some open"),
+        ("c = Conv(x, w) y = Sin(c)", 8, "float", "runs on the host"),
+        ("f = Cast<to=1>(x) y = Conv(f, w)", 8, "uint8", "take and give f32"),
+    ],
+)
+def test_what_cannot_be_exported_is_refused_before_calibration(tmp_path, body, side, takes, cause):
+    onnx.save(build(body, shape=(1, 3, side, side), takes=takes, w=(4, 3, 3, 3)), tmp_path / "model.onnx")
+    samples, passes = np.ones((2, 3, 8, 8), "float32" if takes == "float" else takes), []
+    with pytest.raises(zoo.Error, match=f"{cause}.*name a folder"):
+        zoo.quantize(tmp_path / "model.onnx", samples, tmp_path / "small.onnx", progress=passes.append)
+    assert not passes

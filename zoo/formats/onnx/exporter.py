@@ -1,7 +1,7 @@
 """Writes an f32 or int8 graph as ONNX, in the operators that runtimes know best how to fuse."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import singledispatch
 from typing import Literal
 
@@ -74,13 +74,32 @@ def export_network(
     network: Network, graph: Graph, layout: str | None = None, batch: int | None = None
 ) -> onnx.ModelProto:
     """`graph`, which was prepared from `network`, with its recipe and labels. By default, maps are NCHW."""
-    if network.resized:
-        raise Error("An export has fixed sizes, and this model leaves some open. Choose them with shapes= or size=.")
+    check_exportable(network)
     # The graph of a model that has a layout of its own already takes arrays in it.
     transposed = not network.layout and layout != "nhwc"
     model = export(graph, layout="nchw" if transposed else "nhwc", batch=batch, fixed_batch=network.fixed_batch)
     helper.set_model_props(model, {**network.metadata, **(to_metadata(network.recipe) if network.recipe else {})})
     return model
+
+
+def check_exportable(network: Network) -> None:
+    """For what is known before any weight is read, or any range measured."""
+    if network.resized:
+        raise Error("An export has fixed sizes, and this model leaves some open. Choose them with shapes= or size=.")
+    if node := next((x for x in network.graph.nodes if isinstance(x.op, ops.Host)), None):
+        raise _host_error(node)
+    _require_f32([*network.graph.inputs, *network.graph.outputs])
+
+
+def _host_error(node: Tensor) -> Error:
+    remedy = "Cut the model in front of it with outputs=."
+    return Error(f"Layer {node.name!r} ({node.op.kind}) runs on the host, and cannot be exported. {remedy}")
+
+
+def _require_f32(tensors: Iterable[Tensor]) -> None:
+    if other := next((x for x in tensors if x.dtype != DType.F32), None):
+        exportable = "Only f32 graphs can be exported, or int8 ones that take and give f32"
+        raise Error(f"{exportable}, and layer {other.name!r} is {other.dtype}. Use one of those.")
 
 
 def _exportable(graph: Graph) -> Graph:
@@ -89,13 +108,8 @@ def _exportable(graph: Graph) -> Graph:
             f"The parameter {next(iter(graph.parameters))!r} has no values. Export the graph of a loaded model."
         )
     graph = with_fused_biases(simplify(graph, plugins.reference()))
-    others = [x for x in graph.nodes if x.dtype != DType.F32 and not x.type.quantization]
-    others += [x for x in (*graph.inputs, *graph.outputs) if x.dtype != DType.F32]
-    if others:
-        found = f"layer {others[0].name!r} is {others[0].dtype}"
-        raise Error(
-            f"Only f32 graphs can be exported, or int8 ones that take and give f32, and {found}. Use one of those."
-        )
+    _require_f32(x for x in graph.nodes if not x.type.quantization)
+    _require_f32([*graph.inputs, *graph.outputs])
     weights = sum(x.type.nbytes for node in graph.nodes for x in node.inputs if not x.batched)
     limits.enforce("The ONNX file", weights, onnx.checker.MAXIMUM_PROTOBUF, "bytes of weights")
     return graph
@@ -103,8 +117,7 @@ def _exportable(graph: Graph) -> Graph:
 
 @singledispatch
 def write(op: ops.Op, node: Tensor, out: Writer) -> Written:
-    remedy = "Cut the model in front of it with outputs=, or use the file that it came from."
-    raise Error(f"Layer {node.name!r} ({op.kind}) runs on the host, and cannot be exported. {remedy}")
+    raise _host_error(node)
 
 
 @write.register
