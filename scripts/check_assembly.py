@@ -68,7 +68,7 @@ def kernels(dtype: DType) -> Iterator[tuple[str, str, Spec]]:
     for vectors, pixels in enumerate(instruction.sliding_pixels, 1):
         reads = tuple(tuple(range(pixel, pixel + 3)) for pixel in range(pixels))
         yield "sliding", f"{pixels}x{vectors * cpu.LANES}", Gemm(instruction, epilogue, pixels, vectors, reads=reads)
-    if tile := instruction.skipping_tile(WIDE, WIDE):
+    if isinstance(instruction, instructions.Lanewise) and (tile := instruction.skipping_tile(WIDE, WIDE)):
         yield "skipping", "", Skipping(instruction, epilogue, *tile)
     lines, holds_weights = (4, True) if cpu.VECTORS.registers == 32 else (2, False)
     line_words = instructions.for_words(dtype).takes_as_stored == DType.I8
