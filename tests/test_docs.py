@@ -8,10 +8,12 @@ import sys
 from dataclasses import fields, replace
 from pathlib import Path
 
+import onnx
 import pytest
 
 import zoo
 from tests.conftest import unavailable
+from tests.formats.onnx.building import build
 from tests.loopback import Server
 from zoo.catalogue import store
 from zoo.graph import ops
@@ -59,6 +61,9 @@ def prepare(folder, text, request):
     for place in folder, folder / "photos":
         place.mkdir(exist_ok=True)
         shutil.copy(ROOT / "examples" / "cat.jpg", place)
+    if "classifier.onnx" in text:  # the reader's own file
+        body = "c = Conv<strides=[4, 4]>(x, w) y = ReduceMax<axes=[2, 3], keepdims=0>(c)"
+        onnx.save(build(body, shape=(1, 3, 224, 224), w=(10, 3, 4, 4)), folder / "classifier.onnx")
 
 
 def run_python(arguments, folder):
