@@ -96,6 +96,15 @@ def test_a_damaged_video_keeps_what_was_done(cli, name, damage):
     assert f"after frame {len(rows()) - 1}, at {rows()[-1]['time']:.2f} s" in message
 
 
+@pytest.mark.parametrize(("codec", "pixel_format"), [("mjpeg", "yuvj420p"), ("mpeg4", "yuv420p"), ("h264", "yuv420p")])
+def test_an_avi_that_ends_between_two_frames_is_cut_short(cli, codec, pixel_format):
+    with av.open(record("in.avi", codec=codec, pixel_format=pixel_format, width=256, height=192)) as file:
+        last = list(file.demux())[19]
+    Path("in.avi").write_bytes(Path("in.avi").read_bytes()[: last.pos + last.size])
+    assert "after frame 19, at 1.90 s (it is cut short" in cli.error("run boxes in.avi --output rows.jsonl")
+    assert len(rows()) == 20
+
+
 def test_frames_keep_their_times_where_matroska_skips_damage(cli):
     contents = bytearray(Path(record("in.mkv")).read_bytes())
     with Video("in.mkv") as video:

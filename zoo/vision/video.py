@@ -56,6 +56,8 @@ class Video:
         self.rate: Fraction = self._stream.guessed_rate or self._stream.average_rate or _USUAL_RATE  # frames a second
         self.comment: str = next((text for key, text in self._file.metadata.items() if key.lower() == "comment"), "")
         self._seconds = (self._file.duration or 0) / self._av.time_base
+        if self._file.format.name == "avi":  # FFmpeg shortens the duration to suit the bytes that are left
+            self._seconds = float(self._stream.frames * self._stream.time_base)
         self.frame_count: int | None = self._stream.frames or round(self._seconds * self.rate) or None  # roughly
 
     def __iter__(self) -> Iterator[Frame]:
