@@ -77,3 +77,10 @@ def test_a_pickled_model_finds_its_files_from_another_folder(tmp_path, monkeypat
     pickled = pickle.dumps(zoo.load("one.cfg", "reference", weights="other.weights"))
     monkeypatch.chdir(tmp_path.parent)
     assert pickle.loads(pickled)(np.full((1, 1, 1, 1), 5, np.float32)) == 2 * 5 + 3
+
+
+@pytest.mark.parametrize("name", ["best.pt", "model.PTH", "last.ckpt", "pytorch_model.bin"])
+def test_a_pytorch_file_is_shown_the_way_through_onnx(tmp_path, name):
+    (tmp_path / name).touch()
+    with pytest.raises(zoo.Error, match=r"never opens.*yolo export.*save_for_hf"):
+        zoo.load(tmp_path / name)

@@ -27,6 +27,10 @@ def test_a_checkpoint_without_a_classifier_needs_no_flag(cli):
         assert saved["embeddings"].shape == (6, 1024)
 
 
+def test_a_bare_architecture_points_to_its_checkpoints(cli):
+    assert "hf-hub:timm/resnet10t.TAG" in cli.error("run resnet10t photos")
+
+
 def test_a_failure_leaves_the_earlier_file(cli):
     Path("out.npz").write_text("earlier")
     with pytest.raises(zoo.Error, match=r"absent\.jpg"):

@@ -12,6 +12,7 @@ from zoo.models.timm import sources
 Source = str | os.PathLike[str] | Graph | Network
 
 CHECKPOINT_SUFFIXES = (".safetensors", ".weights")
+PICKLE_SUFFIXES = (".pt", ".pth", ".ckpt", ".bin")
 
 
 def list_models() -> list[str]:
@@ -68,8 +69,16 @@ def _is_unlisted_checkpoint(folder: Path) -> bool:
 
 def find_importer(path: Path) -> Importer:
     importers = plugins.registry().importers
-    if path.suffix.lower() in CHECKPOINT_SUFFIXES and path.suffix.lower() not in importers.offers:
+    suffix = path.suffix.lower()
+    if suffix in importers.offers:
+        return importers[suffix]
+    if suffix in CHECKPOINT_SUFFIXES:
         raise Error(f"{str(path)!r} holds weights, but no graph. Name the model or its cfg, and give this as weights=.")
-    if path.suffix.lower() == ".tflite" and not {".tflite", "tflite"} & {*importers.offers, *importers.failures}:
+    if suffix in PICKLE_SUFFIXES:
+        raise Error(
+            f"{str(path)!r} looks like PyTorch's pickle, which can run code, so zoo never opens one. Export it with "
+            "`yolo export format=onnx` or torch.onnx.export or, for a timm model, save it with timm.models.save_for_hf."
+        )
+    if suffix == ".tflite" and not {".tflite", "tflite"} & {*importers.offers, *importers.failures}:
         raise Error(f"{str(path)!r} needs a plugin. In a clone of zoo, run: pip install ./plugins/zoo-tflite")
-    return importers[path.suffix.lower()]
+    return importers[suffix]

@@ -19,6 +19,8 @@ from zoo.vision.recipe import NAMED, ONES, ZEROS, Recipe
 
 Metadata = Mapping[str, str]
 
+BARE_ARCHITECTURE = "timm_architecture"  # the key for the name of a model that came without a checkpoint
+
 _CLASSIFIER = Recipe("probabilities", "crop", "bilinear", ZEROS, ONES, size=(224, 224))
 _TASKS = ("detect", "segment", "classify")
 _OUR_KEY, _OUR_FORMAT = "zoo", 1
@@ -90,6 +92,8 @@ def missing_recipe(metadata: Metadata, signature: Signature) -> Error:
     remedy = f"Name its family ({', '.join(NAMED)}) or a JSON file with recipe=, or give it arrays."
     if {"stride", "names"} <= metadata.keys():
         remedy = "It looks like a YOLOv5 or an early YOLOv8: choose recipe='yolov5' or recipe='yolov8'."
+    if name := metadata.get(BARE_ARCHITECTURE):
+        remedy = f'That comes with a checkpoint: name "hf-hub:timm/{name}.TAG", or a folder that has its config.json.'
     return Error(f"This model has no recipe that says how to prepare a photo and read the output. {remedy}")
 
 

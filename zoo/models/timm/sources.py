@@ -15,6 +15,7 @@ from zoo.host.pinning import PinnedFile
 from zoo.host.text import printable
 from zoo.models.blocks import Size
 from zoo.models.timm.config import Config, read_config
+from zoo.vision.metadata import BARE_ARCHITECTURE
 from zoo.weights.stored import Reader, Stored
 
 HUB_PREFIXES = ("hf-hub:", "hf_hub:")
@@ -78,7 +79,7 @@ def from_architecture(name: str) -> ModelSpec | None:
     own_size = getattr(design, "trained_size", 224)
 
     def build(size: Size = own_size, classes: int = 1000) -> Network:
-        return Network(design.graph(size, classes), refuse)
+        return Network(design.graph(size, classes), refuse, metadata={BARE_ARCHITECTURE: name})
 
     return ModelSpec(name, build, checkpoint=pytorch_reader())
 
