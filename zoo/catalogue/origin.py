@@ -1,6 +1,5 @@
 """A model as it was given: what tells it from any other, whatever a release then makes of it."""
 
-import hashlib
 import inspect
 import json
 from collections.abc import Callable, Mapping, Sequence, Set
@@ -10,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from zoo.graph import Graph, digest_of, ops
+from zoo.host.files import new_sha256
 from zoo.quantization.ranges import Calibration
 from zoo.vision.recipe import Recipe
 from zoo.weights.stored import Stored
@@ -32,7 +32,7 @@ class Origin:
         model = _structure(self.model) if isinstance(self.model, Graph) else self.model
         choices = {name: value for name, value in self.choices.items() if value is not None}
         facts = _plain([model, choices, self.weights, self.ranges, *others])
-        return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()
+        return new_sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()
 
 
 def contents(weights: Mapping[str, Stored]) -> bytes | None:

@@ -3,7 +3,6 @@
 Work in progress lies in `.NAME.partial`, under the lock `.NAME.lock`, which the system releases if its holder dies.
 """
 
-import hashlib
 import inspect
 import shutil
 import tempfile
@@ -20,7 +19,7 @@ from zoo.catalogue.network import ModelSpec, Published
 from zoo.errors import Error, Notice
 from zoo.graph import Graph
 from zoo.host import environment
-from zoo.host.files import reading
+from zoo.host.files import new_sha256, reading
 from zoo.weights.binding import reader
 from zoo.weights.checkpoints import read_safetensors
 from zoo.weights.folder import (
@@ -95,7 +94,7 @@ def fetch(spec: ModelSpec, root: Path | None = None) -> Path:
 
 def digest(graph: Graph, weights: Mapping[str, Stored]) -> str:
     """The SHA-256 of the parameters' names, shapes and values, however the files spell them."""
-    total = hashlib.sha256()
+    total = new_sha256()
     for name, values in _arrays(graph, weights):
         total.update(f"{name} {values.shape}\n".encode())
         total.update(values.astype(values.dtype.newbyteorder("<"), copy=False).data)

@@ -1,15 +1,18 @@
 """Reading and writing files, with the system's refusals reported as `Error`."""
 
 import errno
-import hashlib
 import os
 import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from zoo.errors import Error
+
+if TYPE_CHECKING:
+    from _hashlib import HASH
 
 
 @contextmanager
@@ -21,10 +24,16 @@ def reading(remedy: str = "Check the path and its permissions.") -> Iterator[Non
         raise Error(f"Cannot read {cause}. {remedy}") from None
 
 
+def new_sha256(contents: bytes | memoryview = b"") -> "HASH":
+    import hashlib  # only now, since it loads OpenSSL, which a warm start does not need
+
+    return hashlib.sha256(contents)
+
+
 @reading()
 def file_hash(*paths: Path) -> str:
     """The SHA-256 of the files' bytes, one after another."""
-    total = hashlib.sha256()
+    total = new_sha256()
     for path in paths:
         with path.open("rb") as file:
             while chunk := file.read(2**18):

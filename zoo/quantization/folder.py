@@ -5,7 +5,6 @@ NAME.npy in int8, times NAME.scales.npy for each output. Folding scales whole ou
 the kernels. The filter of a layer that stays in float is plain float32.
 """
 
-import hashlib
 import json
 import math
 from collections.abc import Collection, Iterator, Mapping
@@ -16,6 +15,7 @@ import numpy as np
 
 from zoo.errors import Error
 from zoo.graph import DType, Graph, Quantization, Tensor, digest_of, ops, parameter
+from zoo.host.files import new_sha256
 from zoo.quantization.ranges import Calibration
 from zoo.quantization.record import check_format, from_record
 from zoo.weights.folder import MANIFEST, read_folder, read_manifest, refuse_others
@@ -27,7 +27,7 @@ _REMEDY = "Make the folder again with `zoo quantize`."
 def sealed(record: Mapping[str, Any]) -> dict[str, Any]:
     """With a checksum, since a damaged key would only leave its layer in float, and a damaged number would not show."""
     rest = {key: value for key, value in record.items() if key != "sha256"}
-    return {**rest, "sha256": hashlib.sha256(json.dumps(rest, sort_keys=True).encode()).hexdigest()}
+    return {**rest, "sha256": new_sha256(json.dumps(rest, sort_keys=True).encode()).hexdigest()}
 
 
 def read_int8(folder: Path) -> dict[str, Any] | None:

@@ -1,6 +1,5 @@
 """Typical inputs for calibration, however the caller holds them."""
 
-import hashlib
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -10,7 +9,7 @@ import numpy as np
 
 from zoo.errors import Error
 from zoo.graph import digest_of
-from zoo.host.files import file_hash, reading
+from zoo.host.files import file_hash, new_sha256, reading
 from zoo.signature import Signature
 from zoo.vision.folders import find_photos
 from zoo.vision.recipe import Recipe
@@ -40,7 +39,7 @@ def sample_digest(sample: Any) -> bytes:
     if isinstance(sample, str | os.PathLike):
         return bytes.fromhex(file_hash(Path(sample)))
     if isinstance(sample, bytes | bytearray | memoryview):
-        return hashlib.sha256(sample).digest()
+        return new_sha256(sample).digest()
     return digest_of(np.asarray(sample))
 
 

@@ -1,6 +1,5 @@
 """A weights folder: one `.npy` file for each parameter and, if we wrote it, a manifest of their SHA-256 values."""
 
-import hashlib
 import json
 import os
 import re
@@ -13,7 +12,7 @@ import numpy as np
 from zoo import limits
 from zoo.errors import Error
 from zoo.graph import Graph, Tensor
-from zoo.host.files import reading
+from zoo.host.files import file_hash, reading
 from zoo.host.pinning import PinnedFile
 from zoo.weights.npy import read_pinned_npy
 from zoo.weights.stored import Stored, gather, refuse_unused
@@ -65,14 +64,14 @@ def write_folder(folder: Path, arrays: Iterable[tuple[str, np.ndarray]], **about
     folder.mkdir(parents=True, exist_ok=True)
     hashes = {}
     for name, values in arrays:
-        with (folder / file_name(name)).open("w+b") as file:
+        with (folder / file_name(name)).open("wb") as file:
             # Not np.save, which reports a full disk without its error number.
             npy_values = np.asarray(values, order="C")
             np.lib.format.write_array_header_1_0(file, np.lib.format.header_data_from_array_1_0(npy_values))
             file.write(npy_values.data)
-            file.seek(0)
-            hashes[file_name(name)] = hashlib.file_digest(file, "sha256").hexdigest()
+            file.flush()
             os.fsync(file.fileno())
+        hashes[file_name(name)] = file_hash(folder / file_name(name))
     write_manifest(folder, hashes, **about)
 
 

@@ -1,6 +1,5 @@
 """One `.npy` file, read without unpickling anything."""
 
-import hashlib
 import io
 import math
 from pathlib import Path
@@ -12,7 +11,7 @@ from numpy.lib import format as npy_format
 
 from zoo.errors import Error
 from zoo.graph import Shape
-from zoo.host.files import reading
+from zoo.host.files import new_sha256, reading
 from zoo.host.pinning import PinnedFile
 from zoo.weights.stored import Stored
 
@@ -58,7 +57,7 @@ def read_pinned_npy(file: PinnedFile, sha256: str | None, remedy: str) -> Stored
 
     def read() -> np.ndarray:
         contents = file.array(0, np.uint8, [file.size])
-        if sha256 and (found := hashlib.sha256(contents.data).hexdigest()) != sha256:
+        if sha256 and (found := new_sha256(contents.data).hexdigest()) != sha256:
             fault = f"its SHA-256 is {found}, where the manifest has {sha256}"
             raise Error(f"{str(file.path)!r} is damaged: {fault}. {remedy}")
         return layout.values(contents)
