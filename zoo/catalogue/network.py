@@ -26,10 +26,10 @@ class Network:
     # of the file's whole shape, which callers do not see.
     fixed_batch: bool = False
     checkpoint: FileReader | None = None  # reads a file given as `weights=`; by default, safetensors
-    weights_file: Path | None = None  # the checkpoint that `weights` reads, where a model file has one beside it
-    corrected_for: str | None = None  # the SHA-256 of a checkpoint whose erratum `graph` follows
     ranges: Callable[[], Calibration] | None = None  # reads those of `weights`, for int8
     data_files: tuple[Path, ...] = ()  # those beside a model file that hold its constants
+    weights_file: Path | None = None  # the checkpoint that `weights` reads, where a model file has one beside it
+    corrected_for: str | None = None  # the SHA-256 of a checkpoint whose erratum `graph` follows
     pinned: tuple[PinnedFile, ...] = ()  # the model file and then `data_files`, from an importer that pins them
     origin: Origin | None = None  # set by `resolve`
     metadata: Mapping[str, str] = field(default_factory=dict)  # what a file says about itself
