@@ -65,7 +65,7 @@ class Constant:
                 given = (x.read() if isinstance(x, Constant) else x for x in arguments)
                 return np.asarray(function(self.read(), *given), dtype)
 
-        found = Constant(shape, dtype, read, (function.__qualname__, self, *arguments), self.name)
+        found = Constant(shape, dtype, read, (function.__name__, self, *arguments), self.name)
         if found.size <= _LARGEST_HELD or found._depth > _DEEPEST:
             found = held(read(), self.name)
         if len(self._derived) >= _DERIVED_KEPT:
