@@ -23,7 +23,8 @@ def weights_key(region: Graph, settings: Settings) -> bytes | None:
         return None
     contents = [x.digest for x in constants] if settings.any_size else region.digest
     code = cache.code_digest(zoo), cache.code_digest(zoo_neon)
-    return digest_of("neon weights", contents, settings.fast_math, code, cpu.VECTORS.name, cpu.FEATURES, cpu.AMX)
+    machine = cpu.NAME, cpu.VECTORS.name, cpu.FEATURES, cpu.AMX
+    return digest_of("neon weights", contents, settings.fast_math, code, machine)
 
 
 def plan_for(region: Graph, settings: Settings, batch: int, weights: WeightStore, draft: bool) -> Plan:

@@ -9,6 +9,7 @@ import pytest
 from onnx import helper, numpy_helper
 
 import zoo
+from zoo.catalogue import parsed
 from zoo.formats.onnx import importer
 from zoo.graph import hints
 from zoo.host import cache
@@ -80,3 +81,16 @@ def test_a_copy_does_not_depend_on_its_original(path, tmp_path):
     copy = shutil.copytree(tmp_path, tmp_path / "copy") / path.name
     save(path, seed=2, external=True)
     np.testing.assert_allclose(zoo.load(copy)(X), expected, atol=1e-4)
+
+
+def test_an_entry_serves_a_machine_that_rounds_a_folded_constant_otherwise(path):
+    """As when a container's image is built on one CPU and run on another."""
+    save(path, seed=1)
+    ones = iter([np.ones(80, np.float32), np.nextafter(np.ones(80, np.float32), 2)])
+
+    def read(path):
+        x = zoo.graph.input((80,))
+        return zoo.Network(zoo.graph.Graph(x, x * next(ones)), pinned=(zoo.PinnedFile(path),))
+
+    _, warm = (parsed.read_file(zoo.Importer(".onnx", read, cacheable=True), path, {}) for _ in range(2))
+    np.testing.assert_allclose(zoo.load(warm, "reference")(X), X, rtol=1e-6)

@@ -1,5 +1,8 @@
 import os
 import sys
+import time
+import zipfile
+from functools import partial
 
 import numpy as np
 import pytest
@@ -85,6 +88,17 @@ def test_a_cache_that_cannot_be_written_is_harmless(tmp_path):
     assert cache.store(b"key", b"", [VALUES]) is None
 
 
+def test_a_store_that_fails_never_gives_another_writers_entry(monkeypatch):
+    """Its caller knows its own arrays by their offsets, which may lie otherwise in that entry."""
+
+    def full_disk(path):
+        raise zoo.Error("No space left on device")
+
+    cache.store(b"key", b"theirs", [VALUES[::-1].copy()])
+    monkeypatch.setattr(cache, "write_whole", full_disk)
+    assert cache.store(b"key", b"ours", [VALUES]) is None
+
+
 def test_the_limit_can_turn_it_off(monkeypatch):
     cache.store(b"key", b"")
     monkeypatch.setenv("ZOO_CACHE_MB", "0")
@@ -94,12 +108,44 @@ def test_the_limit_can_turn_it_off(monkeypatch):
         cache.find(b"key")
 
 
-def test_an_edit_changes_a_packages_digest(tmp_path, monkeypatch):
+@pytest.fixture
+def package(tmp_path, monkeypatch):
     (tmp_path / "edited" / "inner").mkdir(parents=True)
     (tmp_path / "edited" / "__init__.py").touch()
     monkeypatch.syspath_prepend(tmp_path)
-    package, digests = __import__("edited"), set()
-    for source in ("A = 1", "A = 2"):
+    yield __import__("edited")
+    del sys.modules["edited"]
+
+
+def digest_in_a_new_process(package, monkeypatch):
+    monkeypatch.setattr(cache, "_IMPORTED_AT", time.time())
+    return cache.code_digest.__wrapped__(package)
+
+
+def test_an_edit_changes_a_packages_digest(package, tmp_path, monkeypatch):
+    digests = []
+    for source in ("A = 1", "A = 2", "A = 1"):
         (tmp_path / "edited" / "inner" / "part.py").write_text(source)
-        digests.add(cache.code_digest.__wrapped__(package))
+        digests.append(digest_in_a_new_process(package, monkeypatch))
+    assert digests[0] == digests[2] != digests[1]
+
+
+def test_code_that_is_upgraded_under_a_running_process_is_not_taken_for_the_new(package, tmp_path, monkeypatch):
+    monkeypatch.setattr(cache, "_IMPORTED_AT", time.time() - 60)
+    (tmp_path / "edited" / "__init__.py").write_text("A = 2")
+    assert cache.code_digest.__wrapped__(package) != digest_in_a_new_process(package, monkeypatch)
+
+
+def test_zipped_packages_do_not_share_a_digest(tmp_path, monkeypatch):
+    digests = set()
+    for version in "12":
+        with zipfile.ZipFile(tmp_path / f"{version}.zip", "w") as archive:
+            archive.writestr("zipped/__init__.py", f"A = {version}")
+        monkeypatch.syspath_prepend(tmp_path / f"{version}.zip")
+        digests.add(digest_in_a_new_process(__import__("zipped"), monkeypatch))
+        del sys.modules["zipped"]
     assert len(digests) == 2
+
+
+def test_a_partial_function_belongs_to_the_package_that_wrote_it():
+    assert cache.package_of(partial(zoo.load, target="neon")) is zoo

@@ -2,22 +2,29 @@
 
 import gc
 import os
+import re
+import shutil
 import subprocess
 import sys
 from collections import Counter
+from contextlib import ExitStack
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import zoo
 import zoo_neon.planning.passes
+import zoo_reference
 from tests.neon.checks import assert_same_bits
 from zoo import graph
 from zoo.backend import Settings, cache
+from zoo.compiler.simplify import simplify
 from zoo.graph import DType, Graph, Quantization, TensorType, digest_of, lazy_constant, ops
 from zoo.testing.case import compiled
 from zoo_neon import cpu, plans
+from zoo_neon.runtime import native
 
 CHANNELS = 256
 X = np.random.default_rng(0).standard_normal((2, 6, 6, CHANNELS), np.float32)
@@ -127,6 +134,8 @@ def test_the_key_covers_the_settings_the_cpu_and_our_code(monkeypatch):
     keys = [plans.weights_key(network, x) for x in (settings, Settings(1, True), replace(settings, any_size=True))]
     for owner, name, value in [
         (cpu, "FEATURES", f"{cpu.FEATURES},+other"),
+        (cpu, "NAME", "other"),
+        (cpu, "AMX", "other"),
         (cpu, "VECTORS", cpu.VECTORS._replace(name="other")),
         (cache, "code_digest", lambda package, real=cache.code_digest: package is zoo or real(package)),
         (cache, "code_digest", lambda package, real=cache.code_digest: package is zoo_neon or real(package)),
@@ -135,6 +144,18 @@ def test_the_key_covers_the_settings_the_cpu_and_our_code(monkeypatch):
             patch.setattr(owner, name, value)
             keys.append(plans.weights_key(network, settings))
     assert len(set(keys)) == len(keys)
+
+
+def test_the_key_covers_the_code_that_folds_constants(monkeypatch):
+    def key():
+        x, weights = graph.input((300,)), graph.sigmoid(_constant("weights", 1, (320, 300)))
+        network = Graph(x, graph.apply(ops.MatMul(), x, weights, _constant("bias", 2, (320,))))
+        return plans.weights_key(simplify(network, zoo_reference.Reference(Settings(1))), Settings(1))
+
+    before, real = key(), cache.code_digest
+    assert key() == before
+    monkeypatch.setattr(cache, "code_digest", lambda package: package is zoo_reference or real(package))
+    assert key() != before
 
 
 def _flip_a_bit(path):
@@ -202,3 +223,32 @@ print([name for name in sys.modules if name.startswith(("numba", "zoo_neon.plann
 """
     first, second = (subprocess.check_output([sys.executable, "-c", program], text=True).splitlines() for _ in "12")
     assert second == [*first[:-1], "[]"]
+
+
+WORKER = """
+import sys, numpy, zoo
+x = zoo.graph.input((2048,))
+model = zoo.load(zoo.graph.Graph(x, zoo.graph.fully_connected(x, "layer", 4096)), weights="random", threads=1)
+print(model(numpy.ones((1, 2048))).sum(), flush=True)
+sys.stdin.read()
+"""
+
+
+def _proportional_bytes(worker, folder):
+    """Of the files in `folder` that it has mapped. A page that n processes hold counts for 1 / n in each."""
+    mappings = Path(f"/proc/{worker.pid}/smaps").read_text()
+    sizes = re.findall(rf"{re.escape(str(folder))}.*?^Pss: +(\d+) kB", mappings, re.DOTALL | re.MULTILINE)
+    return 1024 * sum(map(int, sizes))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_four_processes_that_start_together_hold_the_weights_once(tmp_path):
+    subprocess.run([sys.executable, "-c", WORKER], input=b"", check=True, capture_output=True)  # compiles the kernels
+    home = tmp_path / "home"
+    shutil.copytree(native.cache_folder(), home / "kernels" / native.cache_folder().name)
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "env": {**os.environ, "ZOO_HOME": str(home)}}
+    with ExitStack() as stack:
+        workers = [stack.enter_context(subprocess.Popen([sys.executable, "-c", WORKER], **pipes)) for _ in range(4)]
+        assert len({float(worker.stdout.readline()) for worker in workers}) == 1
+        held = sum(_proportional_bytes(worker, home / "cache") for worker in workers)
+    assert held == pytest.approx(2048 * 4096 * 4, rel=0.1)

@@ -6,7 +6,6 @@ anything does read one, the file is parsed after all.
 
 import io
 import pickle
-import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
@@ -17,7 +16,7 @@ import numpy as np
 
 from zoo.catalogue.network import Importer, Network
 from zoo.errors import Error
-from zoo.graph import digest_of, ops
+from zoo.graph import Graph, digest_of, ops
 from zoo.graph.hints import current_hints
 from zoo.host import cache
 from zoo.host.pinning import PinnedFile
@@ -29,7 +28,7 @@ _LARGEST_KEPT = 64  # values of a constant that stays in the entry, since passes
 class _Stub(NamedTuple):
     """What an entry holds of a constant."""
 
-    digest: bytes
+    position: int  # among the graph's tensors; another CPU may round a folded constant, and so its digest, otherwise
     digest_of_values: bytes
     values: np.ndarray | None
 
@@ -47,9 +46,8 @@ def read_file(importer: Importer, path: Path, options: Mapping[str, Any]) -> Net
 
 
 def _key(importer: Importer, file: PinnedFile, options: Mapping[str, Any]) -> bytes:
-    packages = (sys.modules[name.partition(".")[0]] for name in (__name__, importer.read.__module__))
-    code = [*map(cache.code_digest, packages), importer.suffix]
-    return digest_of("network", code, file.path, file.digest, sorted(options.items()), current_hints())
+    code = [cache.code_digest(cache.package_of(function)) for function in (read_file, importer.read)]
+    return digest_of("network", code, importer.suffix, file.path, file.digest, sorted(options.items()), current_hints())
 
 
 def _is_worth_keeping(network: Network) -> bool:
@@ -82,23 +80,23 @@ class _Original:
         self._parse = partial(importer.read, pinned[0].path, **options)
         self._pinned = pinned
 
-    def read(self, digest: bytes) -> np.ndarray:
-        return self._constants[digest].read()
+    def read(self, position: int) -> np.ndarray:
+        return self._graph.tensors[position].read()
 
     @cached_property
-    def _constants(self) -> dict[bytes, ops.Constant]:
+    def _graph(self) -> Graph:
         network = self._parse()
         if [file.digest for file in network.pinned] != [file.digest for file in self._pinned]:
             raise Error(f"{str(self._pinned[0].path)!r} has changed since it was opened. Load the model again.")
-        return {x.digest: x.op for x in network.graph.tensors if isinstance(x.op, ops.Constant)}
+        return network.graph
 
 
 class _Pickler(pickle.Pickler):
     def __init__(self, stream: io.BytesIO, network: Network) -> None:
         super().__init__(stream)
         self._stubs = {
-            id(x.op): _Stub(x.digest, x.op.digest_of_values(), x.read() if x.type.size <= _LARGEST_KEPT else None)
-            for x in network.graph.tensors
+            id(x.op): _Stub(position, x.op.digest_of_values(), x.read() if x.type.size <= _LARGEST_KEPT else None)
+            for position, x in enumerate(network.graph.tensors)
             if isinstance(x.op, ops.Constant)
         }
 
@@ -112,5 +110,5 @@ class _Unpickler(pickle.Unpickler):
         self._original = original
 
     def persistent_load(self, stub: _Stub) -> ops.Constant:
-        read = partial(self._original.read, stub.digest) if stub.values is None else stub.values.view
+        read = partial(self._original.read, stub.position) if stub.values is None else stub.values.view
         return ops.Constant(read, lambda: stub.digest_of_values)

@@ -9,7 +9,8 @@ from zoo.backend.interface import Backend
 from zoo.compiler.adjusting import by_output
 from zoo.compiler.origins import rewrite_keeping_keys
 from zoo.compiler.patterns import possible_patterns, recover
-from zoo.graph import DType, Graph, Tensor, lazy_constant, ops
+from zoo.graph import DType, Graph, Tensor, digest_of, lazy_constant, ops
+from zoo.host import cache
 
 Rule = Callable[[Tensor], Tensor | None]
 
@@ -45,7 +46,10 @@ def fold_constant(node: Tensor, reference: Backend) -> Tensor:
     def read() -> np.ndarray:
         return reference.compile(Graph((), node)).run(())[0]
 
-    return lazy_constant(read, node.type, node.name, lambda: Graph((), node).digest)
+    def digest() -> bytes:
+        return digest_of(Graph((), node).digest, cache.code_digest(cache.package_of(type(reference))))
+
+    return lazy_constant(read, node.type, node.name, digest)
 
 
 def scale_after_filter(node: Tensor) -> Tensor | None:

@@ -7,11 +7,12 @@ wrong with one is a miss. Entries are replaced and deleted but never changed, so
 import mmap
 import os
 import shutil
+import sys
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from types import ModuleType
 from typing import NamedTuple
@@ -25,6 +26,8 @@ from zoo.host.files import write_whole
 
 _LENGTH_BYTES, _CHECKSUM_BYTES = 8, 16
 _ABANDONED_SECONDS = 3600  # after which an unfinished entry's writer is taken to have died
+_LONGEST_WAIT_SECONDS = 30  # for another writer, after which the entry is not kept
+_IMPORTED_AT = time.time()
 
 _is_read_only = ContextVar("cache is read-only", default=False)
 
@@ -40,42 +43,35 @@ def folder() -> Path:
 
 def find(key: bytes) -> Entry | None:
     """`key` is a digest of all that decides the entry, the `code_digest` of whatever made it included."""
-    if not environment.cache_limit():
-        return None
-    path = folder() / key.hex()
-    try:
-        contents = _mapped(path)
-    except (OSError, ValueError):  # the latter for an empty file
-        return None
-    checksum = xxhash.xxh3_128(key)
-    checksum.update(contents[:-_CHECKSUM_BYTES].data)
-    if checksum.digest() != contents[-_CHECKSUM_BYTES:].tobytes():
-        return None
-    with suppress(OSError):  # a read-only cache still serves
-        os.utime(path)
-    return _entry(contents)
+    contents = _checked(key) if environment.cache_limit() else None
+    return None if contents is None else _entry(contents)
 
 
 def store(key: bytes, header: bytes, parts: Iterable[np.ndarray] = ()) -> Entry | None:
-    """Keeps the contiguous arrays `parts` end to end, and gives the entry as `find` would: None if it was not kept."""
+    """Keeps the contiguous arrays `parts` end to end, and gives an entry of exactly those: None if it was not kept.
+
+    Writers take turns, and use an equal entry if they find one. So workers that start together map the same file.
+    """
     pieces = [part.reshape(-1).view(np.uint8).data for part in parts]
     pieces += [memoryview(header), memoryview(len(header).to_bytes(_LENGTH_BYTES, "little"))]
     room = environment.cache_limit() - sum(map(len, pieces)) - _CHECKSUM_BYTES
     if room < 0 or _is_read_only.get():
         return None
-    checksum = xxhash.xxh3_128(key)
+
+    from filelock import FileLock
+
+    checksum = _checksum(key, pieces)
     try:
-        _shrink(room)
-        with write_whole(folder() / key.hex()) as staged, staged.open("wb") as file:
-            for piece in pieces:
-                checksum.update(piece)
-                file.write(piece)
-            file.write(checksum.digest())
-        contents = _mapped(folder() / key.hex())
-    except (Error, OSError, ValueError):
-        return find(key)  # on Windows, another process may have stored and mapped it first
-    # Reading it all to check it would hold it in memory twice. Only another writer's entry could be there instead.
-    return _entry(contents) if contents[-_CHECKSUM_BYTES:].tobytes() == checksum.digest() else find(key)
+        with FileLock(folder().with_suffix(".lock"), _LONGEST_WAIT_SECONDS):
+            contents = _checked(key)
+            if contents is None or _stored_checksum(contents) != checksum:
+                _shrink(room)
+                with write_whole(folder() / key.hex()) as staged, staged.open("wb") as file:
+                    file.writelines([*pieces, checksum])
+                contents = _mapped(folder() / key.hex())  # reading it all to check it would hold it in memory twice
+    except (Error, OSError, ValueError, NotImplementedError):  # the last where the file system has no locks
+        return None
+    return _entry(contents) if _stored_checksum(contents) == checksum else None
 
 
 @contextmanager
@@ -88,20 +84,64 @@ def read_only() -> Iterator[None]:
         _is_read_only.reset(token)
 
 
+def package_of(code: Callable[..., object]) -> ModuleType:
+    """The top-level package that holds a function or a class."""
+    while isinstance(code, partial):
+        code = code.func
+    return sys.modules[code.__module__.partition(".")[0]]
+
+
 @cache
 def code_digest(package: ModuleType) -> bytes:
-    """Of a package's Python sources, since an edit or an upgrade can change what it would compute."""
-    assert package.__file__
-    total = xxhash.xxh3_128(np.__version__.encode())
+    """Of a package's Python sources, since an edit or an upgrade can change what it would compute.
+
+    Where the files do not tell what this process runs, it is one that no other process has: the package is zipped or
+    frozen, or it has been upgraded since the import.
+    """
+    sources, total = _sources(package), xxhash.xxh3_128(np.__version__.encode())
+    try:
+        for source in sources:
+            total.update(source.read_bytes())
+        is_known = sources and not any(_IMPORTED_AT < source.stat().st_ctime <= time.time() for source in sources)
+    except OSError:
+        is_known = False
+    return total.digest() if is_known else os.urandom(total.digest_size)
+
+
+def _sources(package: ModuleType) -> list[Path]:
     if not hasattr(package, "__path__"):
-        total.update(Path(package.__file__).read_bytes())
-        return total.digest()
-    for parent, folders, names in os.walk(Path(package.__file__).parent):
-        folders[:] = sorted(set(folders) - {"__pycache__"})
-        for name in sorted(names):
-            if name.endswith((".py", ".pyc")):
-                total.update(Path(parent, name).read_bytes())
+        return [Path(file)] if (file := getattr(package, "__file__", None)) else []
+    sources = []
+    for root in package.__path__:
+        for parent, folders, names in os.walk(root):
+            folders[:] = sorted(set(folders) - {"__pycache__"})
+            sources += [Path(parent, name) for name in sorted(names) if name.endswith((".py", ".pyc"))]
+    return sources
+
+
+def _checked(key: bytes) -> np.ndarray | None:
+    """The contents of the entry's file, if they are whole."""
+    path = folder() / key.hex()
+    try:
+        contents = _mapped(path)
+    except (OSError, ValueError):  # the latter for an empty file
+        return None
+    if _checksum(key, [contents[:-_CHECKSUM_BYTES].data]) != _stored_checksum(contents):
+        return None
+    with suppress(OSError):  # a read-only cache still serves
+        os.utime(path)
+    return contents
+
+
+def _checksum(key: bytes, pieces: Iterable[memoryview]) -> bytes:
+    total = xxhash.xxh3_128(key)
+    for piece in pieces:
+        total.update(piece)
     return total.digest()
+
+
+def _stored_checksum(contents: np.ndarray) -> bytes:
+    return contents[-_CHECKSUM_BYTES:].tobytes()
 
 
 def _mapped(path: Path) -> np.ndarray:

@@ -83,7 +83,7 @@ class Slot:
     def digest(self) -> bytes:
         """Of `values`."""
         assert self.contents
-        return digest_of(self.contents.digest(), self.scales, self.offsets, self.axis)
+        return digest_of(self.contents.digest(), self.type, self.scales, self.offsets, self.axis)
 
     def holding(self, shape: Shape, contents: Contents) -> "Slot":
         """This tensor as a constant, whose `contents` are its `values`."""
