@@ -20,7 +20,7 @@ from zoo.graph import ops
 from zoo.resolving import find_model
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "tests" / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", ROOT / "tests" / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def program(page):
