@@ -52,15 +52,6 @@ class AmxProduct(Spec):
     epilogue: Epilogue
 
 
-class Prefetches(NamedTuple):
-    """What the thread goes on to read."""
-
-    weights_stop: Pointer
-    inputs: Pointer  # about where row 0 reads the map
-    inputs_pitch: int  # and how far on each next row does
-    stop_row: int
-
-
 class AmxProductArguments(NamedTuple):
     staged: Staged
     epilogue: EpilogueArguments
@@ -72,4 +63,4 @@ class AmxProductArguments(NamedTuple):
     span: int  # the panels that each tile of pixels meets before the next tile is taken
     targets: Pointer  # each row's pixel, or -1 to drop it
     scratch: Pointer
-    prefetches: Prefetches
+    weights_stop: Pointer  # of those that this thread goes on to read, and which are worth prefetching

@@ -7,7 +7,6 @@ from zoo_neon.cpu import LANES
 from zoo_neon.instructions.amx import SIDE, SUMS_PITCH
 from zoo_neon.instructions.tile_registers import ROW_BYTES, STATE_BYTES, TILE_ROWS
 from zoo_neon.kernels.epilogue import Writer
-from zoo_neon.kernels.numba_internals import subroutine
 from zoo_neon.kernels.staging import unrolled
 from zoo_neon.vectors import simd
 from zoo_neon.vectors.numbers import sums_of
@@ -28,6 +27,14 @@ def amx_input(spec: AmxInput) -> Callable[..., None]:
         return where((pixel < 0) | (pixel >= p.stop_pixel), p.source.padding, p.source.x + pixel * p.source.pitch)
 
     @unrolled
+    def is_side_by_side(p: AmxInputArguments, row: Value, tap: Value) -> Value:
+        """Whether the map has a line of taps as folding would leave it, which it does away from an image's edges."""
+        entry = row * p.source.taps + tap
+        first, last = table_entry(p.source.table, entry), table_entry(p.source.table, entry + p.line_taps - 1)
+        neighbours = (first >= 0) & (last < p.stop_pixel) & (last - first).equals(p.line_taps - 1)
+        return (neighbours & p.source.pitch.equals(p.channels * itemsize)).convert("zext", I64)
+
+    @unrolled
     def copy_pixel(x: Value, out: Value) -> None:
         """With whatever follows it, which the next one overwrites."""
         simd.store(out, load(x, I8, depth * itemsize // 2))
@@ -42,8 +49,9 @@ def amx_input(spec: AmxInput) -> Callable[..., None]:
         for row in range(first_row, stop_row):
             plane = staged.start + (row - first_row) * staged.pitch + first_group * staged.words * word_bytes
             for tap in range(0, p.source.taps, p.line_taps):
-                pixel, out = p.line if folds else find(p, row, tap), plane
-                if folds:
+                pixel, out = find(p, row, tap), plane
+                if folds and not is_side_by_side(p, row, tap):
+                    pixel = p.line
                     for index in range(p.line_taps):
                         copy_pixel(find(p, row, tap + index), p.line + index * group_bytes)
                 for group in range(first_group, stop_group):
@@ -60,22 +68,6 @@ def amx_input(spec: AmxInput) -> Callable[..., None]:
     return kernel
 
 
-@unrolled
-def _prefetch(address: Value) -> None:
-    simd.prefetch(address, level=2)
-
-
-def _prefetch_between(address: int, stop: int) -> int:
-    """Gives where it ended."""
-    while address < stop:
-        _prefetch(address)
-        address += CACHE_LINE
-    return address
-
-
-prefetch_between = subroutine(_prefetch_between, inline=True)
-
-
 def amx_product(spec: AmxProduct) -> Callable[..., None]:
     """While the matrix unit sums a square, each step finishes a few rows of the one before, and prefetches a little."""
     instruction = spec.instruction
@@ -84,6 +76,7 @@ def amx_product(spec: AmxProduct) -> Callable[..., None]:
     configure = unrolled(lambda p: instruction.registers(p.scratch).configure())
     release = unrolled(lambda p: instruction.registers(p.scratch).release())
     clear = unrolled(lambda p: instruction.clear(instruction.registers(p.scratch)))
+    prefetch = unrolled(lambda address: simd.prefetch(address, level=2))
     store_sums = unrolled(lambda p, sums, pitch: instruction.store(instruction.registers(p.scratch), sums, pitch))
 
     def multiplier(height: int) -> Callable[..., None]:
@@ -111,16 +104,13 @@ def amx_product(spec: AmxProduct) -> Callable[..., None]:
         Writer(spec.epilogue, p.epilogue).tile(totals, pixels, channel, count)
 
     def kernel(p: AmxProductArguments, first_row: int, stop_row: int, first_panel: int, stop_panel: int) -> None:
-        staged, later, rows = p.staged, p.prefetches, stop_row - first_row
-        steps, squares = staged.words * p.taps, (rows + SIDE - 1) // SIDE
+        staged = p.staged
+        steps, squares = staged.words * p.taps, (stop_row - first_row + SIDE - 1) // SIDE
         rows_per_step = (SIDE + steps - 1) // steps
 
-        # The next span of panels is in cache as this one ends, and the next block's inputs as the call does.
+        # The next span of panels is in cache as this one ends.
         weights_ahead = weights_due = p.weights + first_panel * steps * step_bytes
         weights_pace = step_bytes // squares
-        inputs_ahead = inputs_due = later.inputs + stop_row * later.inputs_pitch
-        inputs_pace = min(rows, later.stop_row - stop_row) * later.inputs_pitch
-        inputs_pace //= squares * (stop_panel - first_panel) * steps
 
         old_top = old_row = old_stop = old_channel = old_count = 0  # of the square that waits to be finished
         configure(p)
@@ -134,7 +124,9 @@ def amx_product(spec: AmxProduct) -> Callable[..., None]:
                     clear(p)
                     for _ in range(steps):
                         weights_due = max(weights_due + weights_pace, weights + LEAST_LEAD_BYTES)
-                        weights_ahead = prefetch_between(weights_ahead, min(weights_due, later.weights_stop))
+                        while weights_ahead < min(weights_due, p.weights_stop):
+                            prefetch(weights_ahead)
+                            weights_ahead += CACHE_LINE
                         if bottom - top > TILE_ROWS:
                             multiply_whole(p, word, tap, weights)
                         else:
@@ -143,8 +135,6 @@ def amx_product(spec: AmxProduct) -> Callable[..., None]:
                         tap += 1
                         if tap == p.taps:
                             word, tap = word + word_bytes, 0
-                        inputs_due += inputs_pace
-                        inputs_ahead = prefetch_between(inputs_ahead, inputs_due)
                         old_due = min(old_due + rows_per_step, old_stop)
                         while old_row < old_due:
                             finish(p, old_top, old_row, old_stop, old_channel, old_count)

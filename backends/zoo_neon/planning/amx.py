@@ -12,7 +12,6 @@ from zoo_neon.contracts.amx import (
     AmxInputArguments,
     AmxProduct,
     AmxProductArguments,
-    Prefetches,
     Staged,
 )
 from zoo_neon.contracts.epilogue import EpilogueArguments
@@ -23,7 +22,7 @@ from zoo_neon.packing.amx import AmxLayout
 from zoo_neon.planning.addresses import Address, Place
 from zoo_neon.planning.context import Context
 from zoo_neon.planning.epilogue import EpiloguePlan
-from zoo_neon.planning.tasks import Call, Stage, Task, split
+from zoo_neon.planning.tasks import MOST_TASKS_PER_THREAD, USUAL_TASK_CYCLES, Call, Stage, Task, split
 from zoo_neon.planning.windows import Axis, Windows
 
 # Every CPU with AMX has 2 MB of second-level cache for each core.
@@ -36,7 +35,8 @@ MOST_DROPPED = 1 / 3  # of the windows along an axis. Past that, each tap has a 
 # In cycles, fitted to the steps of whole networks on Emerald Rapids.
 PRODUCT_CYCLES = 85  # one product of a step, for a whole square
 SQUARE_CYCLES = 120  # to clear a square's sums and store them
-STAGE_CYCLES = 5  # a row of a tile, or a tap that is folded
+STAGE_CYCLES = 7  # a row of a tile
+FOLD_CYCLES = 8  # a line of taps
 FETCH_CYCLES = 0.15  # a byte of weights from beyond the core's own cache
 
 
@@ -99,12 +99,14 @@ class Staging:
         """Of one thread, but for the epilogue."""
         layout = self.layout
         share = ceil_div(panels, layout.panels_per_group) / layout.groups
-        copies = self.row_bytes / ROW_BYTES * share + (self.sources.taps if layout.line_taps > 1 else 0)
+        staging = self.row_bytes / ROW_BYTES * share * STAGE_CYCLES
+        if layout.line_taps > 1:
+            staging += self.sources.taps / layout.line_taps * FOLD_CYCLES
         square = layout.words * layout.taps * layout.instruction.products * PRODUCT_CYCLES + SQUARE_CYCLES
         weight_bytes = panels * layout.panel_bytes
         passes = self.block_count(rows, panels) if weight_bytes > CACHED_WEIGHT_BYTES else 1
         multiplying = round_up(rows, TILE_ROWS) / SIDE * panels * square
-        return (rows + self.halo) * copies * STAGE_CYCLES + multiplying + passes * weight_bytes * FETCH_CYCLES
+        return (rows + self.halo) * staging + multiplying + passes * weight_bytes * FETCH_CYCLES
 
 
 class AmxMultiplication:
@@ -116,15 +118,14 @@ class AmxMultiplication:
         self.table, self.targets = context.tables.whole(staging.sources), context.tables.whole(staging.targets)
         offsets = array("q", [plane * staging.plane_bytes + shift * staging.pitch for plane, shift in staging.taps])
         self.tap_offsets = context.space.constant(offsets.tobytes())
-        self.pixel_bytes = x.shape[-1] * x.dtype.storage.itemsize
-        self.padding = context.filled(x, 0, self.pixel_bytes)
+        self.padding = context.filled(x, 0, x.shape[-1] * x.dtype.storage.itemsize)
         self.copy = context.space.kernel(AmxInput(layout.instruction, layout.line_taps > 1))
         self.multiply = context.space.kernel(AmxProduct(layout.instruction, epilogue.spec(layout.outputs, SIDE)))
 
         self.lines = range(context.batch * staging.windows.down.length)
         self.rows = staging.rows(self.lines)
-        self.task_count = context.tasks_for(staging.cycles(len(self.rows), layout.panels))
-        self.row_parts, self.column_parts = self._grid(min(context.threads, self.task_count))
+        tasks = context.tasks_for(staging.cycles(len(self.rows), layout.panels))
+        self.row_parts, self.column_parts = self._grid(min(context.threads, tasks))
 
     def band(self, x: Place, epilogue: EpilogueArguments, lines: range) -> Task:
         """Every output channel of these lines."""
@@ -136,9 +137,10 @@ class AmxMultiplication:
         """Each thread's share is one cell of a grid, in as many tasks as every other."""
         row_parts = split(self.rows, self.row_parts, TILE_ROWS)
         column_parts = split(range(self.layout.panels), self.column_parts)
-        count = self.staging.block_count(max(map(len, row_parts)), max(map(len, column_parts)))
-        pieces = max(1, self.task_count // (len(row_parts) * len(column_parts) * count))
-        pieces = min(pieces, *map(len, column_parts))
+        cell = max(map(len, row_parts)), max(map(len, column_parts))
+        count = self.staging.block_count(*cell)
+        wanted = min(int(self.staging.cycles(*cell) / USUAL_TASK_CYCLES), MOST_TASKS_PER_THREAD)
+        pieces = min(max(1, wanted // count), *map(len, column_parts)) if self.context.threads > 1 else 1
         return [
             task
             for rows, columns in product(row_parts, column_parts)
@@ -171,6 +173,9 @@ class AmxMultiplication:
             line=space.local("line", 2 * (layout.words + 1) * ROW_BYTES),
             stop_pixel=staging.windows.lines_read(lines).stop * staging.windows.across.side,
         )
+        weights_stop = self.weights + columns.stop * layout.panel_bytes
+        if len(columns) == layout.panels:
+            weights_stop += SPAN_BYTES  # into the next layer's
         products = AmxProductArguments(
             staged,
             epilogue,
@@ -182,7 +187,7 @@ class AmxMultiplication:
             span=max(1, SPAN_BYTES // layout.panel_bytes),
             targets=self.targets,
             scratch=space.local("tiles", SCRATCH_BYTES),
-            prefetches=self._prefetches(x, blocks[-1].stop, columns, pieces),
+            weights_stop=weights_stop,
         )
         groups = range(columns.start // layout.panels_per_group, ceil_div(columns.stop, layout.panels_per_group))
         tasks = []
@@ -190,13 +195,3 @@ class AmxMultiplication:
             copy = Call(self.copy, inputs, range(block.start, block.stop + staging.halo), groups)
             tasks += [[copy, Call(self.multiply, products, block, part)] for part in split(columns, pieces)]
         return tasks
-
-    def _prefetches(self, x: Place, stop_row: int, columns: range, pieces: int) -> Prefetches:
-        """Inputs are prefetched if the layer reads most of their bytes. The next layer's weights follow the last."""
-        staging, (down, across) = self.staging, self.staging.windows
-        pitch = x.pitch * down.side * across.side // staging.sources.per_image
-        is_dense = pitch <= 2 * staging.sources.taps * self.pixel_bytes and pieces == 1
-        weights_stop = self.weights + columns.stop * self.layout.panel_bytes
-        if len(columns) == self.layout.panels:
-            weights_stop += SPAN_BYTES
-        return Prefetches(weights_stop, x.start + staging.halo * pitch, pitch if is_dense else 0, stop_row)

@@ -22,8 +22,9 @@ from zoo_neon.planning.windows import Axis, Windows
 WORDS_PER_CYCLE = 29  # times one weight each
 WINOGRAD_SHARE, SKIPPING_SHARE = 0.4, 0.75  # of a dense product's time
 EXPOSED_FETCH_SHARE = 0.3  # their slower multiplies hide the rest of the wait for weights
-# Many threads gain less from AMX than one does, and the choice must not depend on their number.
-LEAST_F32_GAIN = 1.25
+WIDENING_COST = 1.7  # of bf16 over f32
+# On a busy host AMX can fall to two fifths of its speed, so f32 in pieces needs a wide margin.
+LEAST_F32_GAIN = 1.5
 
 
 def choose_amx(node: Tensor, context: Context) -> AmxLayout | None:
@@ -56,12 +57,14 @@ def _pays(node: Tensor, layout: AmxLayout, context: Context) -> bool:
     depth = instructions.for_gemm(node.dtype, inputs, outputs).depth
     words = round_up(outputs, cpu.LANES) * math.ceil(inputs / depth) * windows.taps
     on_vectors = windows.per_image * words / WORDS_PER_CYCLE
-    if depth == 1 and isinstance(node.op, ops.Conv) and choose_tile(node, context):
+    if node.dtype == DType.F32 and isinstance(node.op, ops.Conv) and choose_tile(node, context):
         on_vectors *= WINOGRAD_SHARE
-    elif depth == 1 and may_be_sparse(node.inputs[0]):
+    elif node.dtype == DType.F32 and may_be_sparse(node.inputs[0]):
         on_vectors *= SKIPPING_SHARE
     fetching = filters.type.nbytes * FETCH_CYCLES
     on_vectors = max(on_vectors + EXPOSED_FETCH_SHARE * fetching, fetching)
+    if node.dtype == DType.BF16:
+        on_vectors *= WIDENING_COST
     return on_amx * (LEAST_F32_GAIN if node.dtype == DType.F32 else 1) < on_vectors
 
 
