@@ -25,11 +25,12 @@ class Neon(Backend):
         return f"{cpu.VECTORS.name} on {cpu.NAME}, {threads} thread{'s' if threads > 1 else ''}"
 
     def diagnose(self) -> Sequence[str]:
-        from zoo_neon import instructions
+        from zoo_neon import cpu, instructions
         from zoo_neon.runtime.native import cache_folder
 
         products = ", ".join(f"{dtype} by {instructions.available(dtype)[0].name}" for dtype in sorted(self.dtypes))
-        return [self.describe(), f"multiplies {products}", f"kernel cache: {cache_folder()}"]
+        amx = ", and by AMX where that is quicker" if cpu.AMX else ""
+        return [self.describe(), f"multiplies {products}{amx}", f"kernel cache: {cache_folder()}"]
 
     def decline(self, node: Tensor) -> str | None:
         return reason_to_decline(node)

@@ -50,6 +50,7 @@ def test_layer(name, dtype):
         assert f"gemm 32x32 {NAMES[dtype]}" in plan
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("queries", "keys", "width"), [(70, 141, 40), (3, 1, 5)])
 def test_attention(queries, keys, width):
     shapes = [(queries, 2 * width), (keys, 2 * width), (keys, 2 * (width + 3))]

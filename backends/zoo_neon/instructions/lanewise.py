@@ -21,7 +21,7 @@ TILE_ROWS = {cpu.AVX512: (10, 10, 8, 6), cpu.AVX2: (10, 6), cpu.NEON: (12, 10, 8
 SLIDING_PIXELS = {cpu.AVX512: (14, 8, 7, 5), cpu.AVX2: (8, 4), cpu.NEON: (14, 8, 6, 4), cpu.PORTABLE: (7, 4)}
 
 # Skipping zeros
-DENSITY_THAT_PAYS = {cpu.AVX512: 0.7, cpu.AVX2: 0.7, cpu.NEON: 0.4, cpu.PORTABLE: 0.5}
+DENSITY_THAT_PAYS = {cpu.AVX512: 0.7, cpu.AVX2: 0.7, cpu.NEON: 0.5, cpu.PORTABLE: 0.5}
 SKIP_VECTORS = 8  # of sums for one pixel: enough to keep the multipliers busy, with weights that fit the nearest cache
 FEWEST_SKIPPED_WORDS = 32
 MOST_PADDED_OUTPUTS = 1.2  # as a multiple of the real ones

@@ -32,7 +32,7 @@ def amx_input(spec: AmxInput) -> Callable[..., None]:
         entry = row * p.source.taps + tap
         first, last = table_entry(p.source.table, entry), table_entry(p.source.table, entry + p.line_taps - 1)
         neighbours = (first >= 0) & (last < p.stop_pixel) & (last - first).equals(p.line_taps - 1)
-        return (neighbours & p.source.pitch.equals(p.channels * itemsize)).convert("zext", I64)
+        return (neighbours & first.like(p.source.pitch).equals(p.channels * itemsize)).convert("zext", I64)
 
     @unrolled
     def copy_pixel(x: Value, out: Value) -> None:
@@ -83,7 +83,7 @@ def amx_product(spec: AmxProduct) -> Callable[..., None]:
         @unrolled
         def multiply(p: AmxProductArguments, word: Value, tap: Value, weights: Value) -> None:
             inputs = word + load(p.tap_offsets + tap * 8, I64)
-            instruction.step(instruction.registers(p.scratch), inputs, p.staged.pitch, weights, height)
+            instruction.step(instruction.registers(p.scratch), inputs, word.like(p.staged.pitch), weights, height)
 
         return multiply
 
