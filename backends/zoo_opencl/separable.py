@@ -11,6 +11,7 @@ from zoo_opencl.gemm import Gemm
 from zoo_opencl.launch import Launch, Launcher, Values
 
 SMALL_MAP = 4096  # values for each compute unit
+MOST_TAPS = 5 * 5  # of a depthwise layer that is joined
 
 
 def join_separable(
@@ -30,9 +31,11 @@ def _can_join(region: Graph, first: FusedLayer, second: FusedLayer) -> bool:
     if not (first.device.is_gpu and first.node.is_depthwise and region.only_reader(first.group.output) is second.node):
         return False
     depthwise, pointwise = ConvLayer.of(first.node), ConvLayer.of(second.node)
-    simple = depthwise.is_depthwise and depthwise.taps <= 25 and depthwise.op.dilation == (1, 1) and not first.group.add
-    whole = pointwise.is_pointwise and pointwise.op.groups == 1 and pointwise.inputs % 4 == 0
-    return simple and whole and first.x.stored == first.node.dtype and not first.node.method_hint
+    if first.group.add or first.node.method_hint or first.x.stored != first.node.dtype:
+        return False
+    has_small_window = depthwise.is_depthwise and depthwise.taps <= MOST_TAPS and depthwise.op.dilation == (1, 1)
+    reads_whole_quads = pointwise.is_pointwise and pointwise.op.groups == 1 and pointwise.inputs % 4 == 0
+    return has_small_window and reads_whole_quads
 
 
 def _join(first: FusedLayer, depthwise: Launcher, pointwise: Gemm, largest_batch: int) -> tuple[Launcher, Launcher]:

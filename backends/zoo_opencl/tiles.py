@@ -8,9 +8,11 @@ from zoo.backend import ceil_div, round_up
 from zoo_opencl.conv_layer import LONG_SUM
 from zoo_opencl.device import Device
 
-MAX_DEPTH = 32  # words in one step
+MIN_DEPTH, MAX_DEPTH = 8, 32  # words in one step
 LONG_SUM_RUN = 2048  # the most words in each run of a long sum
 WARP = 32  # items that run in step
+SMALLEST_TEAM = 16  # items, among the `SMALL` tiles
+FEWEST_CUT_WORDS, MMA_FEWEST_CUT_WORDS = 128, 64  # in a sum that is worth cutting into runs
 WARPS_AT_ONCE = 4  # on one compute unit
 REGISTERS_PER_LANE = 2048  # of a compute unit, which the warps in flight share
 FILLING_QUADS = 2048  # results for each compute unit, from which large tiles pay
@@ -41,6 +43,11 @@ class Product(NamedTuple):
     mma: bool  # whether the matrix unit does it
     gathered: int = 0  # the quads of a depthwise layer that are worked out for each unit of the left matrix
 
+    @property
+    def results(self) -> int:
+        """In quads."""
+        return self.rows * self.quads * self.groups
+
 
 class Tile(NamedTuple):
     """The names are those of tile.cl and gemm.cl, and tuner files are keyed by them."""
@@ -68,7 +75,7 @@ class Tile(NamedTuple):
     def height(self) -> int:
         return self.rows * self.down // self.repeats
 
-    def turns(self, product: Product) -> tuple[int, int]:
+    def fetches(self, product: Product) -> tuple[int, int]:
         """How many pieces of the left matrix, and quads of the right, an item fetches for each step."""
         pieces = self.height * self.depth // 4 * (product.gathered or 1)
         return ceil_div(pieces, self.down * self.across), ceil_div(self.quads * self.depth, self.down)
@@ -132,10 +139,11 @@ ALONE = (Tile(4, 2, 1, 1, depth=8, stages=1), Tile(4, 4, 1, 1, depth=8, stages=1
 
 def plan_depth(device: Device, image: Product) -> tuple[int, int]:
     """How many runs a layer's sums are cut into, and their length: enough that one image keeps the device busy."""
-    share = image.rows * image.quads * image.groups / device.units
-    wanted = next(runs for least, runs in RUNS_BY_RESULTS if share >= least)
-    team, shallowest = (WARP, 64) if image.mma else (16, 128)  # the smallest team, and the fewest words worth cutting
-    most = device.max_group // team if device.is_gpu and image.words >= shallowest else 1
+    results_per_unit = image.results / device.units
+    wanted = next(runs for least, runs in RUNS_BY_RESULTS if results_per_unit >= least)
+    smallest_team = WARP if image.mma else SMALLEST_TEAM
+    is_worth_cutting = image.words >= (MMA_FEWEST_CUT_WORDS if image.mma else FEWEST_CUT_WORDS)
+    most = device.max_group // smallest_team if device.is_gpu and is_worth_cutting else 1
     run = round_up(ceil_div(image.words, max(min(wanted, most), 1)), MAX_DEPTH)
     if image.words > LONG_SUM:
         run = min(run, LONG_SUM_RUN)
@@ -149,7 +157,7 @@ def rank_tiles(device: Device, product: Product, runs: int, run: int, longest_ru
         if longest_run < product.words:  # a total beside each sum needs twice the registers, so the largest is out
             large = tuple(tile._replace(depth=max(tile.depth, 16), registers=255) for tile in large[1:])
         sliced = tuple(tile._replace(slices=runs) for tile in small)
-        fills = product.rows * product.quads * product.groups >= FILLING_QUADS * device.units and not product.gathered
+        fills = product.results >= FILLING_QUADS * device.units and not product.gathered
 
         def ranked(tiles: tuple[Tile, ...]) -> list[Tile]:
             fitted = filter(None, (next(_variants(device, product, tile), None) for tile in tiles))
@@ -164,20 +172,20 @@ def rank_tiles(device: Device, product: Product, runs: int, run: int, longest_ru
 
 def _variants(device: Device, product: Product, tile: Tile) -> Iterator[Tile]:
     """`tile` and its shallower forms, as far as the device and the product allow them."""
-    for depth in (32, 16, 8):
+    for depth in (MAX_DEPTH, 16, MIN_DEPTH):
         for stages in range(tile.stages, 0, -1):
             variant = tile._replace(depth=depth, stages=stages)
-            left, right = variant.turns(product)
-            suits = depth <= tile.depth and depth < 2 * product.words
-            holds = left + right <= MOST_FETCHED and (left <= MOST_GATHERED or not product.gathered)
-            fits = variant.items <= device.max_group and variant.local_bytes(product) < device.local_bytes
-            if fits and (depth == 8 or (suits and holds)):
+            left, right = variant.fetches(product)
+            is_useful = depth <= tile.depth and depth < 2 * product.words  # or half of a step would be padding
+            fits_registers = left + right <= MOST_FETCHED and (left <= MOST_GATHERED or not product.gathered)
+            fits_device = variant.items <= device.max_group and variant.local_bytes(product) < device.local_bytes
+            if fits_device and (depth == MIN_DEPTH or (is_useful and fits_registers)):
                 yield variant
 
 
 def _cost(device: Device, product: Product, run: int, tile: Tile) -> float:
     """Proportional to time: a smooth maximum of what throughput allows and what latency does."""
-    (left, right), steps, sums = tile.turns(product), tile.steps(product, run), tile.rows * tile.quads
+    (left, right), steps, sums = tile.fetches(product), tile.steps(product, run), tile.rows * tile.quads
     multiply, read = (MMA_MULTIPLY_COST, MMA_LOCAL_READ_COST) if product.mma else (MULTIPLY_COST, LOCAL_READ_COST)
     multiplying = tile.depth * (multiply * sums + read * (tile.rows / 4 + tile.quads))
     gathering = DEPTHWISE_COST * left if product.gathered else 0

@@ -31,13 +31,14 @@ class Block:
     def __init__(self, head: Node, followers: list[Node]) -> None:
         self.head, self.followers = head, followers
         self.output = followers[-1].outputs[0]
-        self._steps: list[Tensor] | None = None  # the simplified block, or none at all if it cannot be copied
+        self._steps: list[Tensor] | None = None  # the simplified block, once it has been read
         self._names: dict[Tensor, str] = {}
+        self._can_copy = True
 
     def result(self, values: dict[str, Known], compute: Compute) -> Value | None:
         """None if its nodes must be read one by one."""
         x = values.get(self.head.inputs[0])
-        if self._steps == [] or not isinstance(x, Value) or x.ndim != 4 or x.item[0] > 1:
+        if not self._can_copy or not isinstance(x, Value) or x.ndim != 4 or x.item[0] > 1:
             return None
         if self._steps and not self.head.attributes.get("auto_pad", "").startswith("SAME"):
             conv = x.named(self.head.name).on_maps(self._steps[0].op, *self._steps[0].inputs[1:])
@@ -45,7 +46,8 @@ class Block:
             conv = cast(Value, compute(self.head, [values[name] for name in self.head.inputs])[self.head.outputs[0]])
         if self._steps is None:
             self._steps = self._simplified(conv, values, compute)
-        return self._copy(conv, *self._steps) if self._steps else None
+            self._can_copy = bool(self._steps)
+        return self._copy(conv, *self._steps) if self._can_copy else None
 
     def _copy(self, conv: Value, first: Tensor, *others: Tensor) -> Value:
         last = Tensor(conv.tensor.op, (conv.tensor.inputs[0], *first.inputs[1:]), conv.tensor.type, self._names[first])
@@ -56,6 +58,7 @@ class Block:
         return Value(last, conv.shape, conv.order, conv.batch, conv.name)
 
     def _simplified(self, conv: Value, constants: dict[str, Known], compute: Compute) -> list[Tensor]:
+        """The block's nodes, or none if they cannot be copied to another size."""
         source = input(conv.tensor.inputs[0].shape[1:])
         alone = replace(conv.tensor, inputs=(source, *conv.tensor.inputs[1:]))
         values: dict[str, Known] = {self.head.outputs[0]: Value(alone, conv.shape, conv.order, conv.batch, conv.name)}
@@ -81,15 +84,7 @@ def find_blocks(body: Body) -> dict[Node, Block]:
     outputs = Counter(x.name for x in body.outputs)
     blocks = {}
     for head in body.nodes:
-        weights = body.constants.get(head.inputs[1]) if head.operator == "Conv" and len(head.inputs) > 1 else None
-        is_fixed = all(name in body.constants for name in head.inputs[1:])
-        if (
-            weights is None
-            or not is_fixed
-            or weights.ndim != 4
-            or isinstance(weights, Dequantized)
-            or len(head.outputs) != 1
-        ):
+        if not _can_lead(head, body):
             continue
         followers: list[Node] = []
         unread = Counter({head.outputs[0]: len(readers[head.outputs[0]]) + outputs[head.outputs[0]]})
@@ -100,6 +95,16 @@ def find_blocks(body: Body) -> dict[Node, Block]:
                 blocks[head] = Block(head, followers.copy())
             unread[node.outputs[0]] = len(readers[node.outputs[0]]) + outputs[node.outputs[0]]
     return blocks
+
+
+def _can_lead(node: Node, body: Body) -> bool:
+    """Whether it is a 2-D convolution with constant weights in floats."""
+    if node.operator != "Conv" or len(node.inputs) < 2 or len(node.outputs) != 1:
+        return False
+    if not all(name in body.constants for name in node.inputs[1:]):
+        return False
+    weights = body.constants[node.inputs[1]]
+    return weights.ndim == 4 and not isinstance(weights, Dequantized)
 
 
 def _followers(head: Node, body: Body, readers: dict[str, list[Node]]) -> Iterator[Node]:
