@@ -132,3 +132,11 @@ def test_attention_norms_and_products_need_no_other_kernel_at_a_new_size(monkeyp
         np.testing.assert_allclose(backend.compile(graph).run(inputs), expected, atol=1e-5)
         kernels.append(set().union(*wanted))
     assert kernels[-1] == kernels[0]
+
+
+def test_a_very_long_row_is_normalized_without_drift():
+    x = g.input((1_000_000,))
+    y = g.apply(ops.Normalize(1, epsilon=0), x, g.constant(np.ones(x.shape[1])), g.constant(np.zeros(x.shape[1])))
+    signs = np.resize(np.float32([1, -1]), x.shape)
+    with on_neon(g.Graph(x, y)) as program:
+        np.testing.assert_allclose(program.run([signs * np.float32(0.7)])[0], signs, rtol=1e-5)

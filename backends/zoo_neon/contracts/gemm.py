@@ -32,6 +32,7 @@ class Gemm(Spec):
     scatters: bool = False  # pixels are stored where `targets` says
     reads: Reads = ()
     grouped: bool = False
+    pointwise: bool = False  # each row reads its own pixel, so no table is needed
 
 
 class GemmArguments(NamedTuple):

@@ -40,8 +40,8 @@ class ScoreBias(NamedTuple):
     """Float32 matrices of keys by queries. A stride of 0 repeats."""
 
     start: Pointer = 0
-    offsets: Pointer = 0  # int64, for each head of one image
-    count: int = 1  # of those offsets
+    offsets: Pointer = 0  # int64, for each of `heads`
+    heads: int = 1  # of one image, through all of its leading axes
     key_stride: int = 0
     query_stride: int = 0
 

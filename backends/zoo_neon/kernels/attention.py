@@ -59,7 +59,7 @@ def attention(spec: Attention) -> Callable[..., None]:
                 fill(s.totals + query * 4, 0.0)
             take_queries(p, row, queries, channel)
             clear(s.sums, queries)
-            bias = find_bias(p, head % p.bias.count, first_query)
+            bias = find_bias(p, head % p.bias.heads, first_query)
 
             for key in range(0, p.key_count, p.key_block):
                 key_row, keys = matrix * p.key_count + key, min(p.key_block, p.key_count - key)
@@ -129,6 +129,8 @@ def _softmax(biased: bool, scales: bool) -> Callable[..., None]:
             simd.store(address, score)
         return simd.at_least(peak, score)
 
+    higher = unrolled(simd.at_least)
+
     @unrolled
     def exponentiate(total: Value, address: Value, peak: Value) -> Value:
         weight = exp2((load(address, F32, LANES) - peak) * LOG2_E)
@@ -145,8 +147,11 @@ def _softmax(biased: bool, scales: bool) -> Callable[..., None]:
     def softmax(p: AttentionArguments, offset: int, keys: int, bias: int) -> None:
         s = p.scratch
         peak, total, scale = start(p, offset)
+        other = peak  # two running maxima take turns, since one would wait on itself
         for key in range(keys):
-            peak = raise_peak(peak, s.scores + key * SCORES_PITCH + offset, bias + key * p.bias.key_stride, scale)
+            address = s.scores + key * SCORES_PITCH + offset
+            peak, other = other, raise_peak(peak, address, bias + key * p.bias.key_stride, scale)
+        peak = higher(peak, other)
         for key in range(keys):
             total = exponentiate(total, s.scores + key * SCORES_PITCH + offset, peak)
         update(s, offset, peak, total)

@@ -18,7 +18,7 @@ from zoo_neon.vectors.values import F32, I8, I16, Value
 
 
 def gemm(spec: Gemm) -> Callable[..., None]:
-    instruction = spec.instruction
+    instruction, is_pointwise = spec.instruction, spec.pointwise
     reads = spec.reads or [(pixel,) for pixel in range(spec.rows)]
     slides, sources_per_line = len(reads[0]), max(map(max, reads)) + 1
     rows_per_tile, taps_per_line = (1, sources_per_line) if spec.reads else (spec.rows, 1)
@@ -36,6 +36,11 @@ def gemm(spec: Gemm) -> Callable[..., None]:
     @unrolled
     def find(source: Source, row: Value, last: Value, tap: Value, group: Value, group_stride: Value) -> list[Value]:
         offset = group * group_stride
+        if spec.pointwise:
+            sources = [source.x + row * source.pitch + offset]
+            for pixel in range(1, spec.rows):
+                sources.append(simd.opaque(sources[-1] + where(last - row >= pixel, source.pitch, 0)))
+            return sources
         if not spec.reads:
             return [locate(source, at_most(row + pixel, last), tap) + offset for pixel in range(spec.rows)]
         sources = [locate(source, row, tap + index) + offset for index in range(sources_per_line)]
@@ -63,13 +68,12 @@ def gemm(spec: Gemm) -> Callable[..., None]:
         if spec.reads:
             return [simd.table_entry(p.targets, row * spec.rows + pixel) for pixel in range(spec.rows)]
         rows = [row + pixel for pixel in range(spec.rows)]
-        return [where(row <= last, simd.table_entry(p.targets, row) if spec.scatters else row, -1) for row in rows]
+        return [where(row <= last, simd.table_entry(p.targets, row), -1) for row in rows]
 
     @unrolled
     def prefetch_outputs(p: GemmArguments, row: Value, channel: Value) -> None:
         first = simd.table_entry(p.targets, row * spec.rows) if spec.reads else row
-        for pixel in range(spec.rows):
-            Writer(spec.epilogue, p.epilogue).prefetch(first + pixel, channel, width)
+        Writer(spec.epilogue, p.epilogue).prefetch(first, channel, width, spec.rows)
 
     @unrolled
     def finish(p: GemmArguments, tile: Tile, row: Value, last: Value, channel: Value, count: Value) -> None:
@@ -78,7 +82,10 @@ def gemm(spec: Gemm) -> Callable[..., None]:
             rows = [[total.view(F32) for total in totals] for totals in rows]
         if spec.row_sums:
             rows = [[total - row_sum for total in totals] for *totals, row_sum in rows]
-        Writer(spec.epilogue, p.epilogue).tile(rows, targets(p, row, last), channel, count)
+        if spec.scatters:
+            Writer(spec.epilogue, p.epilogue).tile(rows, targets(p, row, last), channel, count)
+        else:
+            Writer(spec.epilogue, p.epilogue).run(rows, row, last - row + 1, channel, count)
 
     def kernel(p: GemmArguments, first_row: int, stop_row: int, first_panel: int, stop_panel: int) -> None:
         # The next panel is prefetched at the pace that has it in cache as this one ends.
@@ -91,7 +98,7 @@ def gemm(spec: Gemm) -> Callable[..., None]:
                 prefetch_outputs(p, row, channel)
                 tile = start(p.epilogue, channel)
                 weights = p.weights + panel * p.panel_bytes
-                for tap in range(0, p.source.taps, taps_per_line):
+                for tap in range(0, 1 if is_pointwise else p.source.taps, taps_per_line):
                     sources = find(p.source, row, stop_row - 1, tap, group, p.group_stride)
                     for word in range(p.words - partial_words):
                         tile = accumulate(tile, sources, word * word_bytes, weights, ahead, p.weight_offset)

@@ -62,8 +62,8 @@ def layer_norm(spec: LayerNorm) -> Callable[..., None]:
         return [fma(x, x, total) for total, x in zip(sums, deviations, strict=True)]
 
     @unrolled
-    def averages(p: NormArguments, sums: Vectors) -> Vectors:
-        share = 1.0 / p.channels.convert("sitofp", F32)
+    def averages(sums: Vectors, count: Value) -> Vectors:
+        share = 1.0 / count.convert("sitofp", F32)
         return [simd.across_lanes(total, BINARY["add"]) * share for total in sums]
 
     @unrolled
@@ -87,10 +87,10 @@ def layer_norm(spec: LayerNorm) -> Callable[..., None]:
             squares = sums
             for at in range(0, p.channels, LANES):
                 sums = add_values(sums, p, rows, at, firsts)
-            means = averages(p, sums)
+            means = averages(sums, p.channels)
             for at in range(0, p.channels, LANES):
                 squares = add_squares(squares, p, rows, at, firsts, means)
-            factors = inverse_deviations(p, averages(p, squares))
+            factors = inverse_deviations(p, averages(squares, p.channels))
             for at in range(0, p.channels, LANES):
                 write(p, rows, at, firsts, means, factors)
 

@@ -82,6 +82,7 @@ class Multiplication:
             scatters=targets is not None,
             reads=reads,
             grouped=panels.groups > 1 and bool(reads),
+            pointwise=windows.is_pointwise and not reads,
         )
         self.dense = space.kernel(dense)
         if panels.span:

@@ -24,7 +24,7 @@ def opaque(address: Value) -> Value:
     return Value(builder().asm(ir.FunctionType(I64, [I64]), "", "=r,0", [address.llvm], side_effect=False))
 
 
-def spaced(first: Value, pitch: Value, count: int) -> list[Value]:
+def spaced(first: Value, pitch: Value | int, count: int) -> list[Value]:
     """Addresses that cost one add each. LLVM would multiply for each, or carry each through the loop around them."""
     addresses = [first]
     while len(addresses) < count:

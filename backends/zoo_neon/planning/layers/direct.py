@@ -46,16 +46,20 @@ class LanePerChannel(Channelwise):
             task = []
             for image in range(lines.start // height, (lines.stop - 1) // height + 1):
                 if image not in arguments:
-                    arguments[image] = self._arguments(x, out, residual, image)
+                    arguments[image] = self._completed(self._arguments(x, out, residual, image))
                 own_lines = range(max(lines.start - image * height, 0), min(lines.stop - image * height, height))
                 task.append(Call(self.kernel, arguments[image], own_lines, channels, self._block(own_lines)))
             tasks.append(task)
         return tasks
 
     def _block(self, lines: range) -> int:
+        """The lines that the kernel takes at a time, or 0 for all of them."""
         return 0
 
-    def _arguments(self, x: Place, out: Place, residual: Place, image: int) -> tuple[Any, ...]:
+    def _completed(self, arguments: DirectArguments) -> tuple[Any, ...]:
+        return arguments
+
+    def _arguments(self, x: Place, out: Place, residual: Place, image: int) -> DirectArguments:
         down, across = self.windows
         if image:
             x = x.after(image * down.side * across.side)
@@ -151,8 +155,6 @@ class WideDepthwiseConvolution(LanePerChannel):
     def _block(self, lines: range) -> int:
         return ceil_div(len(lines), ceil_div(len(lines), self._most_lines))
 
-    def _arguments(self, x: Place, out: Place, residual: Place, image: int) -> tuple[Any, ...]:
+    def _completed(self, arguments: DirectArguments) -> tuple[Any, ...]:
         block = self.context.space.local("depthwise block", self._block_bytes)
-        return WideDepthwiseArguments(
-            super()._arguments(x, out, residual, image), block, len(self.windows.down.offsets)
-        )
+        return WideDepthwiseArguments(arguments, block, len(self.windows.down.offsets))

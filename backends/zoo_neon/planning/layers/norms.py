@@ -23,6 +23,7 @@ from zoo_neon.planning.strided import lanes_for
 from zoo_neon.planning.tasks import Call, Stage, split
 
 CYCLES_PER_VECTOR = 4
+LONGEST_ROW = 8192  # that is summed in float32
 
 
 class Normalization(Layer):
@@ -38,9 +39,10 @@ class Normalization(Layer):
     def stages(self, places: Places) -> list[Stage]:
         x, epilogue = places[self.x], self.epilogue.arguments(places[self.output], self.residual_place(places))
         arguments = NormArguments(x.start, x.pitch, self.channels, self.scale, self.shift, epilogue)
-        if self.op.axis < len(self.x.shape) - 1 or self.op.groups > 1:
+        if self.op.axis < len(self.x.shape) - 1 or self.op.groups > 1 or self.channels > LONGEST_ROW:
             return self._in_three_steps(arguments)
-        kernel = self.context.space.kernel(LayerNorm(self.x.dtype, self.epilogue.spec(self.channels, LANES)))
+        spec = LayerNorm(self.x.dtype, self.epilogue.spec(self.context.if_fixed(self.channels), LANES))
+        kernel = self.context.space.kernel(spec)
         return [self._pass(kernel, arguments, self.context.batch * pixels_of(self.x))]
 
     def _in_three_steps(self, norm: NormArguments) -> list[Stage]:
