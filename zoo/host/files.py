@@ -24,7 +24,7 @@ def reading(remedy: str = "Check the path and its permissions.") -> Iterator[Non
         raise Error(f"Cannot read {cause}. {remedy}") from None
 
 
-def new_sha256(contents: bytes | memoryview = b"") -> "HASH":
+def new_sha256(contents: bytes | bytearray | memoryview = b"") -> "HASH":
     import hashlib  # only now, since it loads OpenSSL, which a warm start does not need
 
     return hashlib.sha256(contents)
