@@ -114,3 +114,8 @@ def test_external_data_in_the_hubs_cache(tmp_path):
 def test_a_file_that_was_optimized_for_one_cpu_says_so(load):
     with pytest.raises(zoo.Error, match=r"one kind of CPU.*ORT_ENABLE_EXTENDED"):
         load(build("y = com.microsoft.nchwc.ReorderInput(x)"))
+
+
+def test_a_cut_may_name_a_constant(load):
+    source, x = build("anchors = Constant<value=float[1, 2] {3, 4}>() r = Relu(x) y = Neg(r)"), oracle.noise(*MAP)
+    oracle.assert_agree(load(source, outputs=["r", "anchors"])(x), [np.maximum(x, 0), np.float32([[3, 4]])])

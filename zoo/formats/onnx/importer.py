@@ -197,8 +197,8 @@ def _filled(sizes: Sequence[int | str | None], batch: int, channels: int, height
 
 def _named_tensor(body: Body, name: str) -> Declared:
     """The tensor of this name, or else the result of the node of this name, as plans and summaries show it."""
-    tensors = {x.name: x.name for x in body.inputs} | {x: x for node in body.nodes for x in node.outputs if x}
-    tensors = {node.name: node.outputs[0] for node in body.nodes if node.outputs} | tensors
+    names = [*(x.name for x in body.inputs), *body.constants, *(x for node in body.nodes for x in node.outputs if x)]
+    tensors = {node.name: node.outputs[0] for node in body.nodes if node.outputs} | {x: x for x in names}
     if name not in tensors:
         similar = difflib.get_close_matches(name, tensors)
         hint = f"Similar names: {', '.join(map(repr, similar))}." if similar else "`zoo info` lists its layers."

@@ -172,7 +172,7 @@ def scatter_elements(
 ) -> list[Array] | None:
     if reduction != "none":
         return None
-    places = list(np.indices(indices.shape, sparse=True))
+    places: list[Array] = list(np.indices(indices.shape, sparse=True))
     places[axis] = indices
     result = x.copy()
     result[tuple(places)] = updates
@@ -201,7 +201,7 @@ def deform_conv(
     maps = x.reshape(batch * offset_group, -1, height, width)  # each group of channels has its own offsets
     offsets = offsets.reshape(len(maps), *window, 2, *size)
     factors = None if mask is None else mask.reshape(len(maps), *window, *size, 1)
-    tops, lefts = np.indices(size, np.float32, sparse=True)
+    tops, lefts = np.arange(size[0], dtype=np.float32)[:, None], np.arange(size[1], dtype=np.float32)
     total = np.zeros((batch, group, outputs // group, size[0] * size[1]), x.dtype)
     for row, column in np.ndindex(*window):
         rows = tops * strides[0] - pads[0] + row * dilations[0] + offsets[:, row, column, 0]
