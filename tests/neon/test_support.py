@@ -82,8 +82,9 @@ def _wide_filter(x):
     return conv(x, "blur", 1, 21, padding=10)
 
 
-def test_a_wide_filter_writes_its_table_a_block_at_a_time():
-    verify(Case("blur", _wide_filter, [(40, 45, 1)], batch=3), threads=(2, 5), nonfinite=False)
+@pytest.mark.parametrize("channels", [1, 5])
+def test_a_wide_filter_writes_its_table_a_block_at_a_time(channels):
+    verify(Case("blur", _wide_filter, [(40, 45, channels)], batch=3), threads=(2, 5), nonfinite=False)
 
 
 @pytest.mark.parametrize(
@@ -107,7 +108,7 @@ def test_tables_are_in_proportion_to_the_maps(build, shape, monkeypatch):
 
 
 def test_tables_count_toward_the_limit_on_working_memory(monkeypatch):
-    x = graph.input((100, 100, 1))
+    x = graph.input((100, 100, 5))  # more channels than the kernel for first layers takes, which needs no table
     monkeypatch.setattr(zoo.limits, "ARENA_BYTES", 500_000)
     with pytest.raises(zoo.Error, match="working memory"):
         zoo.load(Graph(x, _wide_filter(x)), weights="random")

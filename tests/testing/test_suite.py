@@ -237,7 +237,7 @@ def test_ids_are_unique_and_cases_repeat_exactly():
 def test_quick_cases_reach_every_operator_in_every_type(dtype):
     graphs = [case.graph() for case in cases(dtypes=dtype, quick=True)]
     reached = {type(node.op) for graph in graphs for node in graph.nodes if dtype in (node.dtype, node.inputs[0].dtype)}
-    every = {*ops.Op.__subclasses__(), *ops.Filter.__subclasses__()}
+    every = {kind for kind in vars(ops).values() if isinstance(kind, type) and issubclass(kind, ops.Op)} - {ops.Op}
     assert every - reached == {ops.Input, ops.Parameter, ops.Constant, ops.Filter, ops.Host}
 
 
