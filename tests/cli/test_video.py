@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import zoo
-from zoo.vision import Video
+from zoo.vision import SOFTWARE, Video, write_video
 
 FRAMES = 30
 
@@ -27,8 +27,9 @@ def record(name, count=FRAMES, rotation=0, ticks=None, codec="h264", pixel_forma
     """At 10 frames a second, unless `ticks` gives each frame's hundredths."""
     with av.open(name, "w", options={"movflags": "faststart"} if name.endswith(".mp4") else {}) as file:
         stream = file.add_stream(codec, 10, options={"g": "5"})
-        (stream.height, stream.width), stream.pix_fmt = frame(0, **size).shape[:2], pixel_format
-        stream.codec_context.time_base = Fraction(1, 100 if ticks else 10)
+        settings = stream.codec_context
+        (settings.height, settings.width), settings.pix_fmt = frame(0, **size).shape[:2], pixel_format
+        settings.time_base = Fraction(1, 100 if ticks else 10)
         if rotation:
             stream.set_display_rotation(rotation)
         for number in range(count):
@@ -158,3 +159,15 @@ def test_memory_does_not_grow_with_the_video(cli):
 
     peak(2)
     assert peak(100) < peak(20) + 20 * frame(0).nbytes
+
+
+def test_a_colon_in_the_name_and_metadata_in_latin_1(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    path = Path("take:1.mp4")
+    with write_video(path, 10) as write:
+        write(frame(0))
+    contents, comment = path.read_bytes(), SOFTWARE.encode()
+    assert comment in contents
+    path.write_bytes(contents.replace(comment, "é".encode("latin-1") * len(comment)))
+    with Video(path) as video:
+        assert len(list(video)) == 1

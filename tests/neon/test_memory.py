@@ -84,8 +84,9 @@ def _peak_bytes_to_load(depth):
 
 
 def test_memory_for_loading_grows_in_line_with_depth():
-    _peak_bytes_to_load(1)  # compiles the kernel
-    assert _peak_bytes_to_load(1500) < 6 * _peak_bytes_to_load(300)
+    # Now and then a load also compiles a kernel, or makes one of the interpreter's own tables grow.
+    shallow, deep = (min(_peak_bytes_to_load(depth) for _ in range(3)) for depth in (300, 1500))
+    assert deep < 6 * shallow
 
 
 def _fenced(array, gap):

@@ -138,6 +138,7 @@ def test_a_huge_header_is_refused_before_allocating(photo, monkeypatch):
 def test_a_phone_photo_past_pillows_own_limit_is_read(monkeypatch):
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 10)
     assert read_photo(encoded(Image.fromarray(pixels()), "JPEG")).size == (40, 30)
+    assert Image.MAX_IMAGE_PIXELS == 10
 
 
 @pytest.mark.parametrize(

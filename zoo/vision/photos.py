@@ -2,6 +2,7 @@
 
 import io
 import os
+import threading
 from pathlib import Path
 from typing import BinaryIO
 
@@ -14,6 +15,7 @@ from zoo.errors import Error
 Contents = bytes | bytearray | memoryview
 Photo = str | os.PathLike[str] | Contents | BinaryIO | Image.Image | np.ndarray
 
+_PILLOWS_LIMIT = threading.Lock()
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -92,12 +94,26 @@ def _open(file: BinaryIO, name: str) -> Image.Image:
     if not (start := file.read(3)):
         raise Error(f"Cannot read {name}: it is empty. Replace it with a good copy.")
     file.seek(0)
-    if start == b"\xff\xd8\xff":  # Image.open would refuse a 200-megapixel phone's JPEG, by Pillow's own limit
-        return JpegImagePlugin.JpegImageFile(file)
+    if start == b"\xff\xd8\xff":
+        return _open_jpeg(file)
     image = Image.open(file)
     if image.format == "EPS":  # to decode it, Pillow would run it as a program
         raise UnidentifiedImageError
     return image
+
+
+def _open_jpeg(file: BinaryIO) -> Image.Image:
+    """A 200-megapixel phone's photo is past Pillow's limit, which is then set to ours while its header is read."""
+    try:
+        return JpegImagePlugin.JpegImageFile(file)
+    except (Image.DecompressionBombError, Image.DecompressionBombWarning):
+        file.seek(0)
+    with _PILLOWS_LIMIT:
+        own, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, limits.IMAGE_PIXELS
+        try:
+            return JpegImagePlugin.JpegImageFile(file)
+        finally:
+            Image.MAX_IMAGE_PIXELS = own
 
 
 def _decode(image: Image.Image, name: str) -> Image.Image:

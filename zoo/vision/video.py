@@ -40,10 +40,8 @@ class Video:
         self.path = os.fspath(path)
         self._av = _import_av()
         try:
-            # FFmpeg takes a name with a colon for an address, and a playlist can hold more of them.
-            self._file = self._av.open(
-                str(Path(path).absolute()), container_options={"protocol_whitelist": "file"}, metadata_errors="replace"
-            )
+            # A playlist can hold addresses, which FFmpeg would open.
+            self._file = self._av.open(Path(path), container_options={"protocol_whitelist": "file"})
         except OSError as error:
             raise Error(f"Cannot read {self.path!r}: {error.strerror}. Check the path.") from None
         except self._av.FFmpegError as error:
@@ -130,7 +128,7 @@ def write_video(path: str | os.PathLike[str], rate: float | Fraction) -> Iterato
     """
     av, codec = _import_av(), codec_for(path)
     try:
-        with write_whole(path) as staged, av.open(str(staged.absolute()), "w") as file:
+        with write_whole(path) as staged, av.open(staged, "w") as file:
             file.metadata["comment"] = SOFTWARE
             encoder = _Encoder(av, file, *codec, Fraction(rate).limit_denominator(1001))
             yield encoder.write
@@ -150,23 +148,23 @@ class _Encoder:
     def __init__(self, av: Any, file: Any, codec: str, options: dict[str, str], rate: Fraction) -> None:
         self._av, self._file, self._rate = av, file, rate
         self._stream = file.add_stream(codec, rate, options=dict(options))
-        self._stream.pix_fmt, self._stream.codec_context.time_base = "yuv420p", _TICK
-        self._stream.codec_context.colorspace = _BT601
+        self._codec = self._stream.codec_context
+        self._codec.pix_fmt, self._codec.time_base, self._codec.colorspace = "yuv420p", _TICK, _BT601
         self._last_tick: int | None = None
 
     def write(self, picture: Photo, time: float | None = None) -> None:
-        image, stream = read_photo(picture), self._stream
+        image, codec = read_photo(picture), self._codec
         if self._last_tick is None:
-            stream.width, stream.height = (side + side % 2 for side in image.size)  # colour is at half resolution
+            codec.width, codec.height = (side + side % 2 for side in image.size)  # colour is at half resolution
             tick = round((time or 0) / _TICK)
         elif time is None:
             tick = self._last_tick + round(1 / (self._rate * _TICK))
         else:
             tick = max(round(time / _TICK), self._last_tick + 1)
         frame = self._av.VideoFrame.from_ndarray(np.asarray(image), format="rgb24")
-        frame = frame.reformat(stream.width, stream.height, "yuv420p")
+        frame = frame.reformat(codec.width, codec.height, "yuv420p")
         frame.pts, frame.time_base, self._last_tick = tick, _TICK, tick
-        self._file.mux(stream.encode(frame))
+        self._file.mux(self._stream.encode(frame))
 
     def finish(self) -> None:
         if self._last_tick is None:
