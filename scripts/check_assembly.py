@@ -22,6 +22,7 @@ from zoo_neon.contracts import Spec
 from zoo_neon.contracts.direct import Direct
 from zoo_neon.contracts.epilogue import Epilogue
 from zoo_neon.contracts.gemm import Gemm, Skipping
+from zoo_neon.instructions.paired import Paired
 from zoo_neon.runtime import native
 
 DTYPES = {"f32": DType.F32, "bf16": DType.BF16, "f16": DType.F16, "int8": DType.U8}
@@ -68,6 +69,10 @@ def kernels(dtype: DType) -> Iterator[tuple[str, str, Spec]]:
     for vectors, pixels in enumerate(instruction.sliding_pixels, 1):
         reads = tuple(tuple(range(pixel, pixel + 3)) for pixel in range(pixels))
         yield "sliding", f"{pixels}x{vectors * cpu.LANES}", Gemm(instruction, epilogue, pixels, vectors, reads=reads)
+    if Paired.runs(dtype):
+        for vectors, rows in enumerate(Paired(dtype).tile_rows, 1):
+            spec = Gemm(Paired(dtype), epilogue, rows, vectors, pointwise=True)
+            yield "gemm", f"{rows}x{vectors * cpu.LANES} paired", spec
     if isinstance(instruction, instructions.Lanewise) and (tile := instruction.skipping_tile(WIDE, WIDE)):
         yield "skipping", "", Skipping(instruction, epilogue, *tile)
     lines, holds_weights = (4, True) if cpu.VECTORS.registers == 32 else (2, False)
@@ -78,25 +83,29 @@ def kernels(dtype: DType) -> Iterator[tuple[str, str, Spec]]:
 
 
 def multiply_loop(assembly: str) -> Loop:
-    """Of the loops that multiply and hold no other that does, the one that multiplies most."""
+    """Of the loops that multiply and hold no other that does, the densest among the large ones."""
     labels: dict[str, int] = {}
     code: list[str] = []
     spans = []
     for line in (" ".join(line.split()) for line in assembly.splitlines()):
         if line.endswith(":"):
             labels[line[:-1]] = len(code)
-        elif line and not line.startswith("."):
+        elif line and not line.startswith((".", "#")):
             code.append(line)
             if (jump := JUMP.match(line)) and jump[1] in labels:
                 spans.append((labels[jump[1]], len(code)))
     loops = {(start, stop): Loop(code[start:stop]) for start, stop in spans}
     loops = {span: loop for span, loop in loops.items() if loop.count(MULTIPLY)}
-    innermost = (
+    innermost = [
         loop
         for (start, stop), loop in loops.items()
         if not any(start <= first and last <= stop and last - first < stop - start for first, last in loops)
+    ]
+    most = max(loop.count(MULTIPLY) for loop in innermost)
+    return max(
+        (loop for loop in innermost if 3 * loop.count(MULTIPLY) >= most),
+        key=lambda loop: loop.count(MULTIPLY) / len(loop.lines),
     )
-    return max(innermost, key=lambda loop: loop.count(MULTIPLY) / len(loop.lines))
 
 
 @click.command(help=__doc__.splitlines()[0])

@@ -89,3 +89,4 @@ _ENABLED = {feature[1:] for feature in FEATURES.split(",") if feature.startswith
 VECTORS = _vector_set()
 LANES = VECTORS.lanes
 AMX = _amx()
+HAS_SPARE_ADDERS = NAME.startswith("znver") and VECTORS is AVX512  # and registers enough to use them

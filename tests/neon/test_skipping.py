@@ -17,9 +17,10 @@ BIAS = np.linspace(-50, 50, OUTPUTS)
 
 
 @pytest.fixture(scope="module", autouse=True)
-def without_amx():
+def with_plain_products():
     with pytest.MonkeyPatch.context() as monkeypatch:
         monkeypatch.setattr(cpu, "AMX", None)
+        monkeypatch.setattr(cpu, "HAS_SPARE_ADDERS", False)
         yield
 
 

@@ -49,7 +49,7 @@ def _constant(name, seed, shape, dtype=DType.F32, quantization=None):
     return lazy_constant(read, TensorType(shape, dtype, quantization), name, lambda: digest_of(seed))
 
 
-def _floats(weights=1, bias=2, gain=3, top=6.0, padding=1, side=6, method=None):
+def _floats(weights=1, bias=2, gain=3, top=6.0, padding=1, side=6, method="winograd"):
     x = graph.input((side, side, CHANNELS))
     filters, biases = _constant("weights", weights, (32, CHANNELS, 3, 3)), _constant("bias", bias, (32,))
     with graph.hints(method=method):

@@ -36,11 +36,11 @@ SQUASHES = {
 
 @pytest.mark.parametrize("target", ["reference", pytest.param("neon", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("squash", SQUASHES)
-def test_a_squashed_overflow_is_right_or_nan(squash, target):
+def test_a_squashed_overflow_is_right_or_nan(squash, target, recwarn):
     want = zoo.load(overflowing(SQUASHES[squash]), "reference")(X)
-    with pytest.warns(zoo.Notice, match="bf16"):
-        got = zoo.load(overflowing(SQUASHES[squash]), target, dtype="f16", threads=1)(X)
-    assert np.isnan(got).any()
+    got = zoo.load(overflowing(SQUASHES[squash]), target, dtype="f16", threads=1)(X)
+    assert np.isnan(got).any() == any("bf16" in str(notice.message) for notice in recwarn)
+    assert np.isnan(got).any() or target == "neon"  # which keeps these maps in f32
     np.testing.assert_allclose(got[~np.isnan(got)], want[~np.isnan(got)], rtol=0.01, atol=0.01)
 
 

@@ -37,3 +37,4 @@ class CallEntry(NamedTuple):
     first_column: int
     stop_column: int
     block: int  # the kernel is given this many rows at a time
+    opens: int  # if not 0, it is left out when the thread's last task had the same opening

@@ -46,6 +46,8 @@ class GemmArguments(NamedTuple):
     group_outputs: int
     weight_offset: int
     targets: Pointer
+    output_scales: Pointer = 0  # for the `Paired` instruction, whose rows `Balance` makes
+    output_terms: Pointer = 0
 
 
 @dataclass(frozen=True)

@@ -15,9 +15,7 @@ from zoo_neon.vectors.values import I32, Value, builder
 
 Tile = list[list[Value]]  # accumulators, as the instruction arranges them
 
-# The time that a multiply takes, relative to one in the best tile.
-COST_BY_TILE_VECTORS = (1.25, 1.05, 1.02, 1.0)  # a narrow tile loads more for each multiply
-COST_PER_MISSING_ROW = 0.02
+COST_PER_MISSING_ROW = 0.02  # as a share of a tile's time
 
 
 def in_first_lane(scalar: Value, lanes: int) -> Value:
@@ -35,6 +33,10 @@ class Instruction(ABC):
 
     name: ClassVar[str]
     depth: ClassVar[int]
+    turns: ClassVar[int] = 1  # that a step takes of a multiplier, for each vector of sums
+    prefetches: ClassVar[int] = 1  # the cache lines of the next panel that a step asks for
+    # The time that a multiply takes, relative to one in the best tile. A narrow tile loads more for each.
+    cost_by_tile_vectors: ClassVar[tuple[float, ...]] = (1.25, 1.05, 1.02, 1.0)
     input_shift: ClassVar[int] = 0  # taken off each stored input before it is multiplied; the bias makes up for it
     reads_shorts: ClassVar[bool] = False  # its inputs are not a map's bytes, but 16-bit integers made from those
 
@@ -93,11 +95,12 @@ class Instruction(ABC):
 
     def tile_width(self, outputs: int, spare: int = 0) -> int:
         """The vectors that cover `outputs` channels most cheaply, leaving `spare` of the widest tile's unused."""
+        return min(range(len(self.tile_rows) - spare, 0, -1), key=lambda vectors: self.tile_cost(outputs, vectors))
 
-        def cost(vectors: int) -> float:
-            return round_up(outputs, vectors * LANES) * COST_BY_TILE_VECTORS[vectors - 1]
-
-        return min(range(len(self.tile_rows) - spare, 0, -1), key=cost)
+    def tile_cost(self, outputs: int, vectors: int | None = None) -> float:
+        """Of one turn for all of a pixel's outputs, in multiplies. By default, in the best width."""
+        vectors = vectors or self.tile_width(outputs)
+        return round_up(outputs, vectors * LANES) / LANES * self.cost_by_tile_vectors[vectors - 1]
 
     def tile_height(self, vectors: int, pixels: int | None) -> int:
         """The tallest tile, or one a little shorter if that wastes less of a map that is known to be small."""

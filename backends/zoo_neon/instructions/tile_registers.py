@@ -1,13 +1,12 @@
 """AMX's eight registers and its few instructions: the real ones, and the same spelt out in plain vectors."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 
 from llvmlite import ir
 
 from zoo_neon.vectors import simd
 from zoo_neon.vectors.simd import constant, fma, load
-from zoo_neon.vectors.values import F32, I8, I32, I64, VOID, Value, builder, call
+from zoo_neon.vectors.values import F32, I8, I32, I64, VOID, Value, call
 
 REGISTERS, TILE_ROWS, ROW_BYTES = 8, 16, 64
 TILE_BYTES = TILE_ROWS * ROW_BYTES
@@ -92,18 +91,6 @@ def _pointer(address: Value) -> Value:
     return Value(simd.pointer(address, I8))
 
 
-@contextmanager
-def _loop(count: int) -> Iterator[Value]:
-    """The block runs `count` times, with the number of each turn. LLVM cannot see the count, and so does not unroll."""
-    into = builder()
-    stop = simd.opaque(constant(I64, count))
-    before, body, after = into.block, into.append_basic_block(), into.append_basic_block()
-    into.branch(body)
-    into.position_at_end(body)
-    turn = into.phi(I64)
-    yield Value(turn)
-    following = Value(turn) + 1
-    turn.add_incoming(I64(0), before)
-    turn.add_incoming(following.llvm, into.block)
-    into.cbranch((following < stop).llvm, body, after)
-    into.position_at_end(after)
+def _loop(count: int) -> AbstractContextManager[Value]:
+    """LLVM cannot see the count, and so does not unroll."""
+    return simd.loop(simd.opaque(constant(I64, count)))

@@ -87,12 +87,13 @@ read_job, read_task, read_call = map(_entry_reader, (Job, TaskEntry, CallEntry))
 
 @subroutine
 def run_task(job: Job, index: int, thread: int, last_opening: int) -> int:
-    """Leaves out its first call if this thread's last task began with the same, whose results are still there."""
+    """Leaves out its opening calls if this thread's last task began with the same, whose results are still there."""
     task, following = read_task(job.tasks, index), read_task(job.tasks, index + 1)
-    first = task.first_call + 1 if task.opening == last_opening else task.first_call
     local = job.local + thread * job.local_bytes
-    for number in range(first, following.first_call):
+    for number in range(task.first_call, following.first_call):
         entry = read_call(job.calls, number)
+        if entry.opens and task.opening == last_opening:
+            continue
         row = entry.first_row
         while row < entry.stop_row:
             stop = min(row + entry.block, entry.stop_row)

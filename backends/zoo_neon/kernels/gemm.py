@@ -3,13 +3,14 @@
 from collections.abc import Callable
 
 from zoo.graph import DType
-from zoo_neon.contracts.epilogue import EpilogueArguments
 from zoo_neon.contracts.gemm import Gemm, GemmArguments, WidenBytes, WidenBytesArguments
 from zoo_neon.contracts.indirection import Source
 from zoo_neon.cpu import LANES
 from zoo_neon.instructions.base import Tile
+from zoo_neon.instructions.paired import Paired
 from zoo_neon.kernels.epilogue import Writer
 from zoo_neon.kernels.indirection import locate
+from zoo_neon.kernels.paired import unbalanced
 from zoo_neon.kernels.staging import unrolled
 from zoo_neon.vectors import simd
 from zoo_neon.vectors.numbers import sums_of
@@ -18,7 +19,7 @@ from zoo_neon.vectors.values import F32, I8, I16, Value
 
 
 def gemm(spec: Gemm) -> Callable[..., None]:
-    instruction, is_pointwise = spec.instruction, spec.pointwise
+    instruction, is_pointwise, is_paired = spec.instruction, spec.pointwise, isinstance(spec.instruction, Paired)
     reads = spec.reads or [(pixel,) for pixel in range(spec.rows)]
     slides, sources_per_line = len(reads[0]), max(map(max, reads)) + 1
     rows_per_tile, taps_per_line = (1, sources_per_line) if spec.reads else (spec.rows, 1)
@@ -26,21 +27,25 @@ def gemm(spec: Gemm) -> Callable[..., None]:
     word_bytes, step_bytes = instruction.word_bytes, slides * spec.vectors * instruction.vector_bytes
 
     @unrolled
-    def start(epilogue: EpilogueArguments, channel: Value) -> Tile:
-        sums = sums_of(instruction.dtype)
-        initial = [load(epilogue.bias + (channel + v * LANES) * 4, sums, LANES) for v in range(spec.vectors)]
+    def start(p: GemmArguments, channel: Value) -> Tile:
+        values, sums = p.output_terms if is_paired else p.epilogue.bias, sums_of(instruction.dtype)
+        initial = [load(values + (channel + v * LANES) * 4, sums, LANES) for v in range(spec.vectors)]
         if spec.row_sums:
             initial.append(initial[0].like(0))
         return instruction.start(initial, spec.rows)
+
+    def pixels(source: Source, row: Value, last: Value, offset: Value) -> list[Value]:
+        """A tile's neighbours. The last stands in for those past it."""
+        sources = [source.x + row * source.pitch + offset]
+        for pixel in range(1, spec.rows):
+            sources.append(simd.opaque(sources[-1] + where(last - row >= pixel, source.pitch, 0)))
+        return sources
 
     @unrolled
     def find(source: Source, row: Value, last: Value, tap: Value, group: Value, group_stride: Value) -> list[Value]:
         offset = group * group_stride
         if spec.pointwise:
-            sources = [source.x + row * source.pitch + offset]
-            for pixel in range(1, spec.rows):
-                sources.append(simd.opaque(sources[-1] + where(last - row >= pixel, source.pitch, 0)))
-            return sources
+            return pixels(source, row, last, offset)
         if not spec.reads:
             return [locate(source, at_most(row + pixel, last), tap) + offset for pixel in range(spec.rows)]
         sources = [locate(source, row, tap + index) + offset for index in range(sources_per_line)]
@@ -52,7 +57,8 @@ def gemm(spec: Gemm) -> Callable[..., None]:
     def accumulator(tail: int) -> Callable[..., Tile]:
         @unrolled
         def accumulate(tile: Tile, sources: list[Value], at: Value, panel: Value, ahead: Value, offset: Value) -> Tile:
-            simd.prefetch(ahead, level=2)
+            for line in range(instruction.prefetches):
+                simd.prefetch(ahead + line * simd.CACHE_LINE, level=2)
             for slide in range(slides):
                 vectors = range(slide * spec.vectors, (slide + 1) * spec.vectors)
                 weights = [panel + vector * instruction.vector_bytes for vector in vectors]
@@ -76,6 +82,13 @@ def gemm(spec: Gemm) -> Callable[..., None]:
         Writer(spec.epilogue, p.epilogue).prefetch(first, channel, width, spec.rows)
 
     @unrolled
+    def unbalance(p: GemmArguments, tile: Tile, row: Value, last: Value, panel: Value, channel: Value) -> Tile:
+        if not is_paired:
+            return tile
+        rows = pixels(p.source, row, last, panel / p.panels_per_group * p.group_stride)
+        return unbalanced(p, tile, rows, last - row + 1, p.weights + panel * p.panel_bytes, channel)
+
+    @unrolled
     def finish(p: GemmArguments, tile: Tile, row: Value, last: Value, channel: Value, count: Value) -> None:
         rows = instruction.sums(tile)[: spec.rows]
         if spec.epilogue.dtype == DType.F32:  # integer sums too are then stored as they are
@@ -96,7 +109,7 @@ def gemm(spec: Gemm) -> Callable[..., None]:
             ahead = p.weights + (panel + 1) * p.panel_bytes
             for row in range(first_row, stop_row, rows_per_tile):
                 prefetch_outputs(p, row, channel)
-                tile = start(p.epilogue, channel)
+                tile = start(p, channel)
                 weights = p.weights + panel * p.panel_bytes
                 for tap in range(0, 1 if is_pointwise else p.source.taps, taps_per_line):
                     sources = find(p.source, row, stop_row - 1, tap, group, p.group_stride)
@@ -107,6 +120,7 @@ def gemm(spec: Gemm) -> Callable[..., None]:
                     if partial_words:
                         tile = accumulate_tail(tile, sources, (p.words - 1) * word_bytes, weights, ahead, 0)
                         weights += step_bytes
+                tile = unbalance(p, tile, row, stop_row - 1, panel, channel)
                 finish(p, tile, row, stop_row - 1, channel, p.group_outputs - done)
 
     return kernel

@@ -9,7 +9,9 @@ from zoo.graph import DType
 from zoo_neon import instructions
 from zoo_neon.cpu import LANES
 from zoo_neon.instructions import Instruction
+from zoo_neon.instructions.paired import Paired
 from zoo_neon.packing.block import Packed
+from zoo_neon.packing.paired import Balancing, balanced_panels, can_be_balanced
 from zoo_neon.packing.weights import Bias, Weights, pack_bias, wide_values
 
 TapChoice = tuple[tuple[int, ...], tuple[int, ...]]  # lines and columns of a filter
@@ -28,6 +30,7 @@ class Panels(NamedTuple):
     per_group: int
     offset: int  # added to each weight
     span: int  # the panels that are read together to skip zeros, or 0 if they are not skipped
+    balancing: Balancing = Balancing()
 
     @property
     def total(self) -> int:
@@ -88,6 +91,32 @@ def pack_panels(
         per_group=per_group,
         offset=offset,
         span=span,
+    )
+
+
+def pack_paired(weights: Weights) -> Panels:
+    """A whole window is one tap. Weights that cannot be balanced are packed plainly."""
+    filters = wide_values(weights.filters)
+    if not can_be_balanced(filters):
+        return pack_panels(weights, DType.F32)
+    instruction, outputs = Paired(DType.F32), len(filters)
+    vectors = instruction.tile_width(outputs)
+    panels, balancing = balanced_panels(np.moveaxis(filters, 1, -1).reshape(outputs, -1), vectors * LANES)
+    words = panels.shape[1]
+    return Panels(
+        pack_bias(weights, filters),
+        panels,
+        instruction,
+        groups=1,
+        inputs=filters.shape[1],
+        outputs=outputs,
+        words=words,
+        steps=words,
+        vectors=vectors,
+        per_group=len(panels),
+        offset=0,
+        span=0,
+        balancing=balancing,
     )
 
 

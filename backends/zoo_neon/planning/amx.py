@@ -192,6 +192,6 @@ class AmxMultiplication:
         groups = range(columns.start // layout.panels_per_group, ceil_div(columns.stop, layout.panels_per_group))
         tasks = []
         for block in blocks:
-            copy = Call(self.copy, inputs, range(block.start, block.stop + staging.halo), groups)
+            copy = Call(self.copy, inputs, range(block.start, block.stop + staging.halo), groups, opens=True)
             tasks += [[copy, Call(self.multiply, products, block, part)] for part in split(columns, pieces)]
         return tasks

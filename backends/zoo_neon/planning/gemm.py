@@ -21,24 +21,30 @@ from zoo_neon.contracts.gemm import (
 from zoo_neon.contracts.indirection import Source
 from zoo_neon.cpu import LANES, VECTORS
 from zoo_neon.instructions import Lanewise
+from zoo_neon.instructions.paired import Paired
 from zoo_neon.packing.panels import Panels
 from zoo_neon.planning.addresses import Place
 from zoo_neon.planning.context import Context
 from zoo_neon.planning.epilogue import EpiloguePlan
+from zoo_neon.planning.paired import Balancer
 from zoo_neon.planning.tables import ENTRY_BYTES
 from zoo_neon.planning.tasks import Call, Stage, Task, split
 from zoo_neon.planning.windows import Windows
 
 BLOCK_PIXELS = 400  # that pass over a panel before the next is taken
+BALANCED_BYTES = VECTORS.cache_bytes * 3 // 10  # of a block's balanced rows
+FEWEST_BALANCED_PIXELS = 100  # in a block, however long their rows
 FEWEST_PIXELS_FOR_CACHED_WEIGHTS = 24  # that are worth a thread's pass over weights from the shared cache
 FEWEST_PIXELS_FOR_STREAMED_WEIGHTS = 72  # the same, from memory
+FEWEST_TILES = 3  # for a thread, or the shares would be far from even
 MULTIPLIES_PER_CYCLE = 2  # whole vectors of them
 EPILOGUE_MULTIPLIES = 4  # what finishing a vector costs, as so many more multiplies
 SMALL_TABLE_BYTES = 1 << 20  # a larger one is kept whole only if it is no larger than its maps, twice over
 
 
 def gemm_cycles(panels: Panels, pixels: int) -> float:
-    return pixels * panels.total * panels.vectors * (panels.steps + EPILOGUE_MULTIPLIES) / MULTIPLIES_PER_CYCLE
+    multiplies = panels.steps * panels.instruction.turns + EPILOGUE_MULTIPLIES
+    return pixels * panels.total * panels.vectors * multiplies / MULTIPLIES_PER_CYCLE
 
 
 class Multiplication:
@@ -58,6 +64,9 @@ class Multiplication:
         self.rows, self.taps = context.batch * windows.per_image, windows.taps
         instruction, row_sums = panels.instruction, bool(panels.offset)
         self.widen = None
+        self.balancer = None
+        if isinstance(instruction, Paired):
+            self.balancer = Balancer(panels.balancing, panels.inputs, windows, context)
         if (
             windows.is_pointwise
             and not (panels.span or reads)
@@ -72,17 +81,18 @@ class Multiplication:
             self.rows_per_tile, self.pixels_per_row = self.tile_height, 1
         self.span = max(panels.span, 1)
         spec = epilogue.spec(panels.outputs, self.span * panels.vectors * LANES)
+        may_overread_nan = x.dtype != DType.U8 and not self.balancer
         dense = Gemm(
             instruction,
             spec,
             self.tile_height,
             panels.vectors,
-            tail=0 if x.dtype == DType.U8 else panels.inputs % instruction.depth,  # only floats can be NaN
+            tail=panels.inputs % instruction.depth if may_overread_nan else 0,
             row_sums=row_sums,
             scatters=targets is not None,
             reads=reads,
             grouped=panels.groups > 1 and bool(reads),
-            pointwise=windows.is_pointwise and not reads,
+            pointwise=bool(self.balancer) or (windows.is_pointwise and not reads),
         )
         self.dense = space.kernel(dense)
         if panels.span:
@@ -116,7 +126,7 @@ class Multiplication:
         """Sharing out pixels keeps each thread's data in its own cache, but then each streams all of the weights."""
         cached = self.panels.nbytes < 2 * VECTORS.cache_bytes
         fewest = FEWEST_PIXELS_FOR_CACHED_WEIGHTS if cached else FEWEST_PIXELS_FOR_STREAMED_WEIGHTS
-        return self.rows * self.pixels_per_row / self.context.threads < fewest
+        return self.rows * self.pixels_per_row / self.context.threads < max(fewest, FEWEST_TILES * self.tile_height)
 
     def band(self, x: Place, epilogue: EpilogueArguments, rows: range) -> Task:
         """Every output channel of these rows."""
@@ -136,41 +146,57 @@ class Multiplication:
         columns = split(range(self.panels.total), column_parts, self.span)
         if not by_columns:
             blocks = max(blocks, tasks // len(columns))
-        if self.context.draft and blocks > tasks and not (self.panels.span or self.table_writer or self.widen):
+        if self.context.draft and blocks > tasks and not (self.panels.span or self._prepares_blocks):
             # The driver goes through the blocks, so that planning does not grow with the map.
-            arguments, block = self._arguments(x, epilogue, self.table), ceil_div(self.rows, blocks)
+            arguments, block = self._arguments(self._source(x), epilogue), ceil_div(self.rows, blocks)
             block = round_up(block, self.rows_per_tile)
             parts = split(rows, tasks, block)
             return [[Call(self.dense, arguments, part, some, block)] for part in parts for some in columns]
         return self._tasks(x, epilogue, split(rows, blocks, self.rows_per_tile), columns)
 
     def _block_count(self, rows: range) -> int:
-        return ceil_div(len(rows) * self.pixels_per_row, BLOCK_PIXELS)
+        most = BLOCK_PIXELS
+        if self.balancer:
+            most = min(most, max(FEWEST_BALANCED_PIXELS, BALANCED_BYTES // self.balancer.pitch))
+        return ceil_div(len(rows) * self.pixels_per_row, most)
+
+    @property
+    def _prepares_blocks(self) -> bool:
+        return bool(self.table_writer or self.widen or self.balancer)
 
     def _tasks(
         self, x: Place, epilogue: EpilogueArguments, blocks: list[range], columns: Sequence[range]
     ) -> list[Task]:
         """One for each block of rows and part of the columns."""
-        if not (self.table_writer or self.widen):
-            return self._multiplies(self._arguments(x, epilogue, self.table), blocks, columns)
+        if not self._prepares_blocks:
+            return self._multiplies(self._arguments(self._source(x), epilogue), blocks, columns)
         tasks = []
         for block in blocks:
-            source, table, opening = x, self.table, []
-            if self.widen:
-                source = self._room_for_shorts(block)
-                arguments = WidenBytesArguments(x.start, x.pitch, source.start, source.pitch)
-                opening.append(Call(self.widen, arguments, block, range(self.panels.groups * self.panels.inputs)))
-            if self.table_writer:
-                table, write_table = self.context.tables.part(self.table_writer, block)
-                opening.append(write_table)
-            multiplies = self._multiplies(self._arguments(source, epilogue, table), [block], columns)
+            opening, source = self._prepare(self._source(x), block)
+            multiplies = self._multiplies(self._arguments(source, epilogue), [block], columns)
             tasks += [[*opening, *task] for task in multiplies]
         return tasks
 
-    def _room_for_shorts(self, pixels: range) -> Place:
-        """In the thread's own memory, where they keep their numbers. The pitch is an odd number of vectors."""
-        pitch = (ceil_div(self.panels.groups * self.panels.inputs, 2 * LANES) | 1) * LANES * 4
-        return Place(self.context.space.local("shorts", len(pixels) * pitch) - pixels.start * pitch, pitch)
+    def _prepare(self, source: Source, block: range) -> tuple[list[Call], Source]:
+        """The calls that come before a block's products, and what those then read. Rows keep their numbers."""
+        calls, space = [], self.context.space
+        if self.table_writer:
+            table, write_table = self.context.tables.part(self.table_writer, block)
+            calls.append(write_table)
+            source = source._replace(table=table)
+        if self.widen:
+            channels = self.panels.groups * self.panels.inputs
+            pitch = (ceil_div(channels, 2 * LANES) | 1) * LANES * 4  # an odd number of vectors
+            shorts = space.local("shorts", len(block) * pitch) - block.start * pitch
+            arguments = WidenBytesArguments(source.x, source.pitch, shorts, pitch)
+            calls.append(Call(self.widen, arguments, block, range(channels), opens=True))
+            source = source._replace(x=shorts, pitch=pitch)
+        if self.balancer:
+            pitch = self.balancer.pitch
+            rows = self.balancer.room("balanced", len(block) * pitch) - block.start * pitch
+            calls.append(self.balancer.call(source, rows, block))
+            source = source._replace(x=rows, pitch=pitch)
+        return calls, source
 
     def _multiplies(self, arguments: GemmArguments, blocks: list[range], columns: Sequence[range]) -> list[Task]:
         if not self.panels.span:
@@ -181,10 +207,15 @@ class Multiplication:
         skipping = SkippingArguments(arguments, self.dense, masks, partial_sums)
         tasks = []
         for block in blocks:
-            mask = Call(self.mask, skipping, block, range(panels.total))
+            mask = Call(self.mask, skipping, block, range(panels.total), opens=True)
             tasks += [[mask, Call(self.skipping, skipping, block, part)] for part in columns]
         return tasks
 
-    def _arguments(self, x: Place, epilogue: EpilogueArguments, table: int) -> GemmArguments:
-        source = Source(x.start, x.pitch, table, self.taps, self.padding)
-        return GemmArguments(source, epilogue, *self._weight_arguments, self.targets)
+    def _source(self, x: Place) -> Source:
+        return Source(x.start, x.pitch, self.table, self.taps, self.padding)
+
+    def _arguments(self, source: Source, epilogue: EpilogueArguments) -> GemmArguments:
+        balancing = self.panels.balancing
+        return GemmArguments(
+            source, epilogue, *self._weight_arguments, self.targets, balancing.output_scales, balancing.output_terms
+        )

@@ -35,12 +35,12 @@ def link(steps: Sequence[Sequence[Stage]], context: Context, weight_bytes: int) 
         known: dict[int, Address] = {}
         for task in stage:
             tasks += len(calls) // len(CallEntry._fields), known.setdefault(id(task[0]), len(tasks))
-            for kernel, arguments, rows, columns, block in task:
+            for kernel, arguments, rows, columns, block, opens in task:
                 if id(arguments) not in known:
                     known[id(arguments)] = own + 8 * len(integers)
                     flatten(arguments, integers)
                 address = known[id(arguments)]
-                calls += kernel, address, rows.start, rows.stop, columns.start, columns.stop, block or len(rows)
+                calls += kernel, address, rows.start, rows.stop, columns.start, columns.stop, block or len(rows), opens
         argument_starts.append(len(integers))
     tasks += len(calls) // len(CallEntry._fields), 0
 

@@ -37,7 +37,7 @@ class Tables:
         """A table of these rows alone, which keep their numbers, and the call that writes it in the thread's memory."""
         row_bytes = len(writer.columns) * ENTRY_BYTES
         table = self._space.local("table", len(rows) * row_bytes) - rows.start * row_bytes
-        return table, Call(writer.kernel, (table, *writer.arguments[1:]), rows, writer.columns)
+        return table, Call(writer.kernel, (table, *writer.arguments[1:]), rows, writer.columns, opens=True)
 
     def stage(self) -> Stage:
         return side_by_side(self._stages)

@@ -17,9 +17,10 @@ class Call(NamedTuple):
     rows: range
     columns: range
     block: int = 0  # if not 0, the kernel is called for this many rows at a time
+    opens: bool = False  # it prepares for all tasks that begin with the same call, so each thread makes it once
 
 
-Task = list[Call]  # run in order by one thread; tasks may share a first `Call`, which each thread then makes once
+Task = list[Call]  # run in order by one thread
 Stage = list[Task]  # run in any order, by any threads
 
 

@@ -1,6 +1,7 @@
 """The operations that unrolled code is written in. An address is a 64-bit integer."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from llvmlite import ir
@@ -127,17 +128,39 @@ def where(condition: Value, yes: Any, no: Any) -> Value:
     return Value(builder().select(condition.llvm, model.like(yes).llvm, model.like(no).llvm))
 
 
-def branch(condition: Value, yes: Callable[[], Value], no: Callable[[], Value]) -> Value:
-    """As `where`, but only the chosen side runs."""
-    results = []
+def branch(condition: Value, yes: Callable[[], Any], no: Callable[[], Any]) -> Any:
+    """As `where`, but only the chosen side runs. Both give a value, or nested lists of them."""
+    results, blocks = [], []
     with builder().if_else(condition.llvm) as sides:
         for side, emit in zip(sides, (yes, no), strict=True):
             with side:
-                results.append((emit().llvm, builder().block))
-    merged = builder().phi(results[0][0].type)
-    for result, block in results:
-        merged.add_incoming(result, block)
-    return Value(merged)
+                results.append(emit())
+                blocks.append(builder().block)
+
+    def merge(*choices: Any) -> Any:
+        if not isinstance(choices[0], Value):
+            return list(map(merge, *choices))
+        merged = builder().phi(choices[0].type)
+        for choice, block in zip(choices, blocks, strict=True):
+            merged.add_incoming(choice.llvm, block)
+        return Value(merged)
+
+    return merge(*results)
+
+
+@contextmanager
+def loop(count: Value | int) -> Iterator[Value]:
+    """Gives the number of each turn. There must be at least one."""
+    before, body, after = builder().block, builder().append_basic_block(), builder().append_basic_block()
+    builder().branch(body)
+    builder().position_at_end(body)
+    turn = builder().phi(I64)
+    turn.add_incoming(I64(0), before)
+    yield Value(turn)
+    following = Value(turn) + 1
+    turn.add_incoming(following.llvm, builder().block)
+    builder().cbranch((following < count).llvm, body, after)
+    builder().position_at_end(after)
 
 
 def fma(x: Value, y: Any, total: Any) -> Value:

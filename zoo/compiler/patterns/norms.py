@@ -6,7 +6,7 @@ polynomial in x and its statistics, and that is compared with scale * (x - mean)
 """
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from itertools import groupby
 from typing import NamedTuple
 
@@ -81,7 +81,7 @@ class _Expansion:
         op = ops.Normalize(axis, groups, self.epsilon or 0.0)
         return reshaped(node_like(node, op, reshaped(self.x, shape, node), *parameters), node.shape, node)
 
-    def _arrangement(self, preferred: Sequence[Shape], vectors: set[int]) -> tuple[Shape, int, int]:
+    def _arrangement(self, preferred: Iterable[Shape], vectors: set[int]) -> tuple[Shape, int, int]:
         """A shape in which `Normalize` takes these statistics, with its axis and groups."""
         runs = list(self.statistics)
         apart = runs.pop(0)[0] if runs and runs[0][1] else 1
@@ -91,9 +91,7 @@ class _Expansion:
         if groups == 1:  # any last axis will do
             channels = next(iter(vectors), sizes[0])
         _require(vectors <= {channels} and math.prod(sizes) % channels == 0)
-        if groups == 1 and apart > 1 and not vectors and all(shape[-1] == 1 for shape in preferred):
-            return (1, apart, math.prod(sizes)), 2, 1  # a layer norm, as tf2onnx shapes it for a batch norm
-        for shape in preferred:
+        for shape in sorted(preferred, key=lambda shape: shape[-1] == 1):  # one channel would fill no vector
             if shape[-1] == channels or (groups == 1 and not vectors):
                 for axis in reversed(range(1, len(shape))):
                     if math.prod(shape[:axis]) == apart:

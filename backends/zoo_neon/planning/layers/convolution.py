@@ -1,17 +1,20 @@
 """Convolution and the matrix product, on the tiled kernel."""
 
+import math
+
 from zoo.backend import Group, ceil_div, round_up
 from zoo.graph import Tensor, ops
 from zoo_neon import instructions
 from zoo_neon.contracts.gemm import Reads
 from zoo_neon.cpu import LANES
-from zoo_neon.packing.panels import pack_panels
+from zoo_neon.packing.panels import pack_paired, pack_panels
 from zoo_neon.packing.weights import Weights
 from zoo_neon.planning.addresses import Place
 from zoo_neon.planning.context import Context
 from zoo_neon.planning.epilogue import EpiloguePlan
 from zoo_neon.planning.gemm import Multiplication, gemm_cycles
 from zoo_neon.planning.layers.base import BandedLayer, Places, pixels_of
+from zoo_neon.planning.paired import saved_by_pairing
 from zoo_neon.planning.tasks import Stage, Task
 from zoo_neon.planning.windows import Axis, Windows
 
@@ -29,7 +32,10 @@ class Convolution(BandedLayer):
         else:
             self.windows, groups = Windows.each_of(pixels_of(x)), 1
         sparse = not slides and may_be_sparse(x)
-        panels = context.packed(pack_panels, Weights.of(self.node), x.dtype, groups, slides, sparse)
+        if groups == 1 and not slides and _pairs(self.node, sparse, context.if_fixed(self.windows.per_image)):
+            panels = context.packed(pack_paired, Weights.of(self.node))
+        else:
+            panels = context.packed(pack_panels, Weights.of(self.node), x.dtype, groups, slides, sparse)
         self.epilogue = EpiloguePlan.of(group, context, panels.bias)
         self.cycles, self.weight_bytes = gemm_cycles(panels, self.windows.per_image), panels.nbytes
         targets, reads = None, Reads()
@@ -53,6 +59,14 @@ class Convolution(BandedLayer):
 
     def band(self, x: Place, out: Place, residual: Place, lines: range) -> Task:
         return self.multiplication.band(x, self.epilogue.arguments(out, residual), self.windows.in_lines(lines))
+
+
+def _pairs(node: Tensor, sparse: bool, pixels: int | None) -> bool:
+    """Skipping zeros saves as much as pairing does, with nothing to balance."""
+    outputs, inputs, *size = node.inputs[1].shape
+    if sparse and instructions.for_words(node.dtype).skipping_tile(inputs, outputs):
+        return False
+    return saved_by_pairing(node.dtype, inputs * math.prod(size), outputs, pixels) > 0
 
 
 def _slides(node: Tensor) -> bool:
