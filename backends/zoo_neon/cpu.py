@@ -23,13 +23,12 @@ class VectorSet(NamedTuple):
     name: str
     lanes: int  # of 32 bits
     registers: int
-    cache_bytes: int  # what a core's own cache is taken to hold
 
 
-AVX512 = VectorSet("AVX-512", lanes=16, registers=32, cache_bytes=1 << 20)
-AVX2 = VectorSet("AVX2", lanes=8, registers=16, cache_bytes=1 << 19)
-NEON = VectorSet("NEON", lanes=4, registers=32, cache_bytes=1 << 19)
-PORTABLE = VectorSet("portable", lanes=4, registers=16, cache_bytes=1 << 18)
+AVX512 = VectorSet("AVX-512", lanes=16, registers=32)
+AVX2 = VectorSet("AVX2", lanes=8, registers=16)
+NEON = VectorSet("NEON", lanes=4, registers=32)
+PORTABLE = VectorSet("portable", lanes=4, registers=16)
 
 
 def _features() -> str:

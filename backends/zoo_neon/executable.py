@@ -9,7 +9,8 @@ import numpy as np
 
 from zoo.backend import Executable, Resampler, Settings
 from zoo.graph import Graph
-from zoo_neon import cpu, photos
+from zoo_neon import photos
+from zoo_neon.caches import CACHES
 from zoo_neon.packing.block import Block
 from zoo_neon.packing.store import WeightStore
 from zoo_neon.plans import plan_for, weights_key
@@ -35,7 +36,7 @@ class Region(Executable):
         self.graph, self.settings = graph, settings
         # Images in a batch share each pass over the weights, which pays while their maps still fit the caches.
         largest = max(node.type.nbytes for node in graph.nodes)
-        cached = BATCH_CACHES * settings.threads * cpu.VECTORS.cache_bytes // largest
+        cached = BATCH_CACHES * settings.threads * CACHES.second_level // largest
         numbered = MOST_PIXELS // max(x.type.size for x in graph.inputs)
         self.max_batch = max(1, min(LARGEST_BATCH, cached, numbered))
         self._workspace = shared.workspace

@@ -7,6 +7,7 @@ import zoo_neon
 from zoo.backend import Settings, Step, cache
 from zoo.graph import Graph, digest_of, ops
 from zoo_neon import cpu
+from zoo_neon.caches import CACHES
 from zoo_neon.packing.store import FEWEST_CACHED_BYTES, WeightStore
 from zoo_neon.planning.plan import Plan
 from zoo_neon.runtime import native
@@ -55,4 +56,4 @@ def _find(region: Graph, settings: Settings, batch: int, weights: WeightStore) -
 def _plan_key(settings: Settings, batch: int, weights: WeightStore) -> bytes:
     """The weights' key covers the region, the CPU and our code, and their index says where each array lies."""
     assert weights.cached
-    return digest_of("neon plan", weights.key, weights.cached.index, settings.threads, batch)
+    return digest_of("neon plan", weights.key, weights.cached.index, settings.threads, batch, CACHES)

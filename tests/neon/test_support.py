@@ -79,12 +79,12 @@ def test_a_bias_at_the_end_of_int32_does_not_wrap():
 
 
 def _wide_filter(x):
-    return conv(x, "blur", 1, 21, padding=10)
+    with graph.hints(method="gemm"):  # the kernels for few inputs or outputs need no table
+        return conv(x, "blur", 1, 21, padding=10)
 
 
-@pytest.mark.parametrize("channels", [1, 5])
-def test_a_wide_filter_writes_its_table_a_block_at_a_time(channels):
-    verify(Case("blur", _wide_filter, [(40, 45, channels)], batch=3), threads=(2, 5), nonfinite=False)
+def test_a_wide_filter_writes_its_table_a_block_at_a_time():
+    verify(Case("blur", _wide_filter, [(40, 45, 1)], batch=3), threads=(2, 5), nonfinite=False)
 
 
 @pytest.mark.parametrize(
@@ -108,7 +108,7 @@ def test_tables_are_in_proportion_to_the_maps(build, shape, monkeypatch):
 
 
 def test_tables_count_toward_the_limit_on_working_memory(monkeypatch):
-    x = graph.input((100, 100, 5))  # more channels than the kernel for first layers takes, which needs no table
+    x = graph.input((100, 100, 1))
     monkeypatch.setattr(zoo.limits, "ARENA_BYTES", 500_000)
     with pytest.raises(zoo.Error, match="working memory"):
         zoo.load(Graph(x, _wide_filter(x)), weights="random")

@@ -31,11 +31,17 @@ class Depthwise(NamedTuple):
     weights: Packed  # (taps, channels)
 
 
-def word_depth(filters: Tensor, dtype: DType) -> int:
-    """How many of a group's channels one lane can multiply at once, with the weights as they are stored."""
+def stored_depth(filters: Tensor, dtype: DType) -> int:
+    """How many neighbouring inputs one lane can multiply at once, with the weights as they are stored."""
     instruction, quantization = instructions.for_words(dtype), filters.type.quantization
     as_stored = filters.dtype == instruction.takes_as_stored and not (quantization and quantization.offset)
-    return instruction.depth if as_stored and filters.shape[1] % instruction.depth == 0 else 1
+    return instruction.depth if as_stored else 1
+
+
+def word_depth(filters: Tensor, dtype: DType) -> int:
+    """The same, where a word must not lie across two groups."""
+    depth = stored_depth(filters, dtype)
+    return depth if filters.shape[1] % depth == 0 else 1
 
 
 def pack_diagonals(weights: Weights, dtype: DType) -> Diagonals:

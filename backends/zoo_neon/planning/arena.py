@@ -6,10 +6,10 @@ Threads split such maps alike, so each keeps writing cache lines that it owns.
 from collections.abc import Sequence
 
 from zoo.backend import Arena, plan_arena
+from zoo_neon.caches import CACHES
 from zoo_neon.planning.addresses import Address
 
 SPARE_BYTES = 1 << 25  # the most that the arena may grow for the sake of speed
-SHARED_CACHE_BYTES = 1 << 25  # more weights than this push every map out of the caches before the next run
 
 
 def plan_by_size(sizes: dict[Address, int], uses: Sequence[Sequence[Address]], weight_bytes: int) -> Arena[Address]:
@@ -23,7 +23,8 @@ def plan_by_size(sizes: dict[Address, int], uses: Sequence[Sequence[Address]], w
     packed = plan_arena(sizes, uses)
     if sum(part_sizes.values()) > packed.size + SPARE_BYTES:
         return packed
-    if weight_bytes > SHARED_CACHE_BYTES:  # so a size's slots may serve another once its last map is done with
+    # Such weights push every map out of the caches before the next run, so a size's slots may serve another later.
+    if weight_bytes > CACHES.last_level:
         whole = plan_arena(part_sizes, ([sizes[address] for address in maps] for maps in uses))
     else:
         whole = plan_arena(part_sizes, [part_sizes])

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from zoo.backend import ceil_div, round_up
 from zoo.graph import DType, Tensor
+from zoo_neon.caches import CACHES
 from zoo_neon.contracts.epilogue import EpilogueArguments
 from zoo_neon.contracts.gemm import (
     MASK_ENTRY_BYTES,
@@ -19,7 +20,7 @@ from zoo_neon.contracts.gemm import (
     WidenBytesArguments,
 )
 from zoo_neon.contracts.indirection import Source
-from zoo_neon.cpu import LANES, VECTORS
+from zoo_neon.cpu import LANES
 from zoo_neon.instructions import Lanewise
 from zoo_neon.instructions.paired import Paired
 from zoo_neon.packing.panels import Panels
@@ -32,7 +33,7 @@ from zoo_neon.planning.tasks import Call, Stage, Task, split
 from zoo_neon.planning.windows import Windows
 
 BLOCK_PIXELS = 400  # that pass over a panel before the next is taken
-BALANCED_BYTES = VECTORS.cache_bytes * 3 // 10  # of a block's balanced rows
+BALANCED_BYTES = CACHES.second_level * 3 // 10  # of a block's balanced rows
 FEWEST_BALANCED_PIXELS = 100  # in a block, however long their rows
 FEWEST_PIXELS_FOR_CACHED_WEIGHTS = 24  # that are worth a thread's pass over weights from the shared cache
 FEWEST_PIXELS_FOR_STREAMED_WEIGHTS = 72  # the same, from memory
@@ -124,7 +125,7 @@ class Multiplication:
 
     def shares_columns(self) -> bool:
         """Sharing out pixels keeps each thread's data in its own cache, but then each streams all of the weights."""
-        cached = self.panels.nbytes < 2 * VECTORS.cache_bytes
+        cached = self.panels.nbytes < 2 * CACHES.second_level
         fewest = FEWEST_PIXELS_FOR_CACHED_WEIGHTS if cached else FEWEST_PIXELS_FOR_STREAMED_WEIGHTS
         return self.rows * self.pixels_per_row / self.context.threads < max(fewest, FEWEST_TILES * self.tile_height)
 

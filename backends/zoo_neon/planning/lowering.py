@@ -11,9 +11,9 @@ from zoo_neon.planning.layers.direct import DirectConvolution, WideDepthwiseConv
 from zoo_neon.planning.layers.elementwise import Arithmetic, MapArithmetic, Movement
 from zoo_neon.planning.layers.gathering import AnyDepthwise, Pooling, Reduction, Resizing
 from zoo_neon.planning.layers.norms import Normalization
+from zoo_neon.planning.layers.padded_lines import CHANNELS_LAST, StemConvolution, ThinConvolution
 from zoo_neon.planning.layers.products import BatchedProduct, BlockedAttention
 from zoo_neon.planning.layers.rows import AlongRows
-from zoo_neon.planning.layers.stem import CHANNELS_LAST, StemConvolution
 from zoo_neon.planning.layers.winograd import Winograd, choose_tile
 
 LONGEST_TAIL = 6
@@ -36,7 +36,9 @@ def _stem_behind(node: Tensor, region: Graph, context: Context) -> Tensor | None
     if node.op != CHANNELS_LAST or node.dtype != DType.F32 or node.inputs[0] not in region.inputs:
         return None
     reader = region.only_reader(node)
-    return reader if reader and StemConvolution.suits(reader) and not choose_amx(reader, context) else None
+    if not reader or not StemConvolution.suits(reader) or ThinConvolution.suits(reader):
+        return None
+    return None if choose_amx(reader, context) else reader
 
 
 def _layer(group: Group, context: Context) -> Layer:
@@ -78,6 +80,8 @@ def _layer(group: Group, context: Context) -> Layer:
 
 def _convolution(group: Group, context: Context) -> Layer:
     node = group.head
+    if ThinConvolution.suits(node):
+        return ThinConvolution(group, context)
     if StemConvolution.suits(node):
         return StemConvolution(group, context)
     if tile := choose_tile(node, context):

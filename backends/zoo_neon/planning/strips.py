@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 from zoo.backend import Step, ceil_div, round_up
 from zoo.graph import Graph, ops
-from zoo_neon.cpu import VECTORS
+from zoo_neon.caches import CACHES
 from zoo_neon.planning.addresses import Place
 from zoo_neon.planning.layers.base import BandedLayer, Layer, Places
 from zoo_neon.planning.placement import roomy_pitch
 from zoo_neon.planning.tasks import Stage, split
 
-STRIP_BYTES = VECTORS.cache_bytes // 2  # of the maps between a strip's layers
-WEIGHT_BYTES = VECTORS.cache_bytes * 5 // 4  # the most for a chain, since every strip reads them all
+STRIP_BYTES = CACHES.second_level // 2  # of the maps between a strip's layers
+WEIGHT_BYTES = CACHES.second_level * 5 // 4  # the most for a chain, since every strip reads them all
 LONGEST_CHAIN = 4  # in layers
 CYCLES_PER_BYTE = 0.1  # to write a map out to the shared cache and read it back
 

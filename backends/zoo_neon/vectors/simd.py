@@ -86,6 +86,17 @@ def across_lanes(vector: Value, combine: Callable[[Value, Value], Value]) -> Val
     return vector
 
 
+def sum_of_each(vectors: list[Value]) -> Value:
+    """Of a square: lane i has the sum of vector i. Each round folds two vectors into the halves of one."""
+    lanes = part = len(vectors)
+    while part := part // 2:
+        low = [lane // part * 2 * part + lane % part for lane in range(lanes)]
+        high = [lane + part for lane in low]
+        pairs = zip(vectors[::2], vectors[1::2], strict=True)
+        vectors = [first.shuffle(low, second) + first.shuffle(high, second) for first, second in pairs]
+    return vectors[0]
+
+
 def joined(vectors: list[Value]) -> Value:
     """One long vector, which repeats the last of them up to a power of two."""
     while len(vectors) > 1:

@@ -233,21 +233,45 @@ def lstm(
     if layout or peepholes is not None:
         return None
     strides = {"forward": [1], "reverse": [-1], "bidirectional": [1, -1]}[direction]
-    size = recurrent.shape[-1]
-    from_input = np.stack([x[::stride] @ matrix.T for stride, matrix in zip(strides, weights, strict=True)], axis=1)
+    (steps, batch, _), ways, size = x.shape, len(strides), recurrent.shape[-1]
+    from_input = x.reshape(steps * batch, -1) @ weights.swapaxes(1, 2)
     if bias is not None:
-        from_input += bias.reshape(len(strides), 2, 1, 4 * size).sum(axis=1)
-    zeros = np.zeros((len(strides), x.shape[1], size), x.dtype)
-    hidden, cell = zeros if hidden is None else hidden, zeros if cell is None else cell
-    recurrent, states = recurrent.transpose(0, 2, 1), []
-    for gates in from_input:  # in the order: input, output, forget, candidate
-        gates += hidden @ recurrent
-        opened = 1 / (1 + np.exp(-gates[..., : 3 * size]))
-        cell = opened[..., 2 * size :] * cell + opened[..., :size] * np.tanh(gates[..., 3 * size :])
-        hidden = opened[..., size : 2 * size] * np.tanh(cell)
-        states.append(hidden)
-    in_turn = np.stack(states)
-    return [np.stack([in_turn[::stride, way] for way, stride in enumerate(strides)], axis=1), hidden, cell]
+        from_input += bias.reshape(ways, 2, 1, 4 * size).sum(axis=1)
+    from_input = from_input.reshape(ways, steps, batch, 4, size)
+    gates = np.stack([own[::stride] for own, stride in zip(from_input, strides, strict=True)])
+    zeros = np.zeros((ways, batch, size), x.dtype)
+    states, cell = _lstm_steps(
+        gates.transpose(1, 3, 0, 2, 4),
+        recurrent.reshape(ways, 4, size, size).transpose(1, 0, 3, 2),
+        zeros if hidden is None else hidden,
+        zeros if cell is None else cell,
+    )
+    return [np.stack([states[::stride, way] for way, stride in enumerate(strides)], axis=1), states[-1], cell]
+
+
+def _lstm_steps(from_input: Array, recurrent: Array, hidden: Array, cell: Array) -> tuple[Array, Array]:
+    """Each step's hidden state, and the last cell state. The gates are: input, output, forget and candidate.
+
+    A step is so small that its time is that of its calls into NumPy, so they are few, on arrays made beforehand.
+    One tanh serves all four gates, since sigmoid(z) = (tanh(z / 2) + 1) / 2.
+    """
+    halves = np.array([0.5, 0.5, 0.5, 1], hidden.dtype).reshape(4, 1, 1, 1)
+    from_input, recurrent = np.multiply(from_input, halves, order="C"), np.multiply(recurrent, halves, order="C")
+    gates, states = np.empty_like(from_input[0]), np.empty_like(from_input[:, 0])
+    sigmoids, half, cell = gates[:3], np.full_like(gates[:3], 0.5), cell.copy()
+    input_gate, output_gate, forget_gate, candidate = gates
+    for step, state in zip(from_input, states, strict=True):
+        np.matmul(hidden, recurrent, gates)
+        gates += step
+        np.tanh(gates, gates)
+        sigmoids *= half
+        sigmoids += half
+        candidate *= input_gate
+        cell *= forget_gate
+        cell += candidate
+        hidden = np.tanh(cell, state)
+        hidden *= output_gate
+    return states, cell
 
 
 def _scalar(given: Array | None, default: float) -> Any:

@@ -14,6 +14,7 @@ from zoo_neon.planning.context import Context
 from zoo_neon.planning.epilogue import EpiloguePlan
 from zoo_neon.planning.layers.base import BandedLayer, Places, pixels_of
 from zoo_neon.planning.layers.convolution import may_be_sparse
+from zoo_neon.planning.layers.padded_lines import ThinConvolution
 from zoo_neon.planning.layers.winograd import TYPICAL_MAP, allows_fast_math, choose_tile
 from zoo_neon.planning.tasks import Stage, Task
 from zoo_neon.planning.windows import Axis, Windows
@@ -46,6 +47,8 @@ def _are_signed_bytes(filters: Tensor) -> bool:
 
 
 def _pays(node: Tensor, layout: AmxLayout, context: Context) -> bool:
+    if ThinConvolution.suits(node):
+        return False
     windows, filters = _windows(node), node.inputs[1]
     if context.any_size and len(node.shape) > 2:
         sides = zip(windows, TYPICAL_MAP, strict=True)

@@ -1,4 +1,7 @@
-"""A network's first convolution, which has only a photo's few channels to sum over."""
+"""Convolutions with few inputs or few outputs, which read a padded copy of a few lines at a time.
+
+Rows are lines, numbered on through the batch, and columns are panels of weights.
+"""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -10,9 +13,9 @@ from zoo_neon.instructions import Lanewise
 
 @dataclass(frozen=True)
 class Stem(Spec):
-    """Rows are lines, numbered on through the batch, and columns are panels of weights."""
+    """For few inputs. Each lane has an output, as in a matrix product."""
 
-    source = "stem:stem"
+    source = "padded_lines:stem"
     instruction: Lanewise
     epilogue: Epilogue
     pixels: int  # in a tile
@@ -21,7 +24,22 @@ class Stem(Spec):
     slides: tuple[int, ...]  # the offsets of the columns that one step takes
 
 
-class StemInput(NamedTuple):
+@dataclass(frozen=True)
+class Thin(Spec):
+    """For few outputs. Each lane has a word of a window's line, and the lanes are added up at the end."""
+
+    source = "padded_lines:thin"
+    instruction: Lanewise
+    epilogue: Epilogue
+    pixels: int
+    outputs: int
+    spacing: int
+    whole_words: bool  # if not, each lane has one input, widened
+    masks: bool  # a step's weights end with a mask, since what follows a window's line may be NaN
+    lanes: int  # that are stored
+
+
+class Images(NamedTuple):
     """Images of planes of lines. NHWC has one plane, and NCHW one for each channel."""
 
     start: Pointer
@@ -33,7 +51,7 @@ class StemInput(NamedTuple):
     padding: Pointer  # one vector
 
 
-class StemBlock(NamedTuple):
+class PaddedBlock(NamedTuple):
     """A padded copy of the input's lines, as (lines, planes, pixels)."""
 
     start: Pointer
@@ -45,9 +63,9 @@ class StemBlock(NamedTuple):
     reach: int  # the lines that one window spans
 
 
-class StemArguments(NamedTuple):
-    x: StemInput
-    block: StemBlock
+class LinesArguments(NamedTuple):
+    x: Images
+    block: PaddedBlock
     offsets: Pointer  # int32: where in the block, from a window's corner, each step reads
     steps: int
     weights: Pointer
