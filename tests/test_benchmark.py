@@ -1,6 +1,7 @@
 """The benchmark gives every contestant the same work."""
 
 import json
+import re
 import subprocess
 import sys
 from importlib.util import find_spec
@@ -10,16 +11,15 @@ import numpy as np
 import pytest
 
 import zoo
-from benchmarks import race, report
-from benchmarks.cases import Case
-from benchmarks.inputs import photo_to_input
-from benchmarks.preparing import Preparation
-from benchmarks.worker import relative_error
 from tests import tiny
 from tests.conftest import unavailable
+from zoo_benchmarks import race, tables
+from zoo_benchmarks.cases import Case
+from zoo_benchmarks.inputs import photo_to_input
+from zoo_benchmarks.preparing import Preparation
+from zoo_benchmarks.worker import relative_error
 
-CHECKOUT = Path(__file__).parents[1]
-CAT = CHECKOUT / "examples" / "cat.jpg"
+CAT = Path(__file__).parents[1] / "examples" / "cat.jpg"
 CFG = """
 [net]
 width=32
@@ -62,7 +62,7 @@ def benchmark(folder, *arguments):
     if find_spec("openvino_telemetry"):
         unavailable("needs openvino-telemetry uninstalled")
     options = ["--threads=1", "--seconds=0", "--scratch", folder / "kept", "--output", folder / "out"]
-    subprocess.run([sys.executable, "-m", "benchmarks", *arguments, *options], cwd=CHECKOUT, check=True)
+    subprocess.run([sys.executable, "-m", "zoo_benchmarks", *arguments, *options], cwd=folder, check=True)
     return json.loads((folder / "out.json").read_text())["rows"]
 
 
@@ -76,7 +76,17 @@ def test_each_installed_peer_gets_the_right_answer(tmp_path):
     assert all(result["ms"] and result["error"] < 1e-4 for result in raced.values()), raced
     ours = raced.pop("zoo")["ms"]
     assert row["ratio"] == min(result["ms"] for result in raced.values()) / ours
+    assert 0 < row["limit_ms"] < ours
     assert "`net.cfg` †" in (tmp_path / "out.md").read_text()
+
+
+def test_the_hardware_report_checks_and_times_a_backend(tmp_path):
+    (tmp_path / "net.cfg").write_text(CFG)
+    command = [Path(sys.executable).with_name("zoo-report"), "--model=net.cfg", "--match=softmax", "--seconds=0"]
+    report = subprocess.run(command, cwd=tmp_path, check=True, capture_output=True, encoding="utf-8").stdout
+    assert re.search(r"^all +[1-9]\d* +0 +0 +0$", report, re.MULTILINE)
+    assert re.findall(r"^\| `net.cfg` † ‡ \| (\w+) \|.*\| \d+\.\d\d \|$", report, re.MULTILINE) == ["f32", "int8"]
+    assert str(tmp_path) not in report and str(zoo.backend.home()) not in report
 
 
 def test_a_file_without_a_recipe_is_timed_from_the_start_of_a_process(tmp_path, data):
@@ -109,7 +119,7 @@ def test_the_summary_has_the_geometric_mean_and_the_worst_row():
         race.Row(Case(model), "own", "photos", 1, {"zoo": race.Result(ours), "ncnn": race.Result(theirs)})
         for model, (ours, theirs) in times.items()
     ]
-    assert report.summary(rows) == [
+    assert tables.summary(rows) == [
         "The ratios' geometric mean is 2.00, over 2 of 3 rows. The worst is 0.50: behind f32."
     ]
 

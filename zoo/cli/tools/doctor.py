@@ -27,12 +27,8 @@ class Finding:
 def examine() -> dict[str, list[Finding]]:
     """Starts each backend, but compiles and downloads nothing."""
     registry = plugins.registry()
-    libraries = ", ".join(f"{name} {version(name)}" for name in ("cnn-zoo", "numpy", "numba", "pillow"))
     return {
-        "system": [
-            Finding("python", True, [f"{platform.python_version()} on {platform.system()}, with {libraries}"]),
-            Finding("cpu", True, [f"{processor()} ({platform.machine()}), {usable_cores()} usable cores"]),
-        ],
+        "system": system(),
         "backends": [_backend(name) for name in registry.backends.offers],
         "plugins": [
             *(Finding(name, True, [package]) for name, package in registry.packages),
@@ -41,6 +37,14 @@ def examine() -> dict[str, list[Finding]]:
         "extras": [_extra(name, module) for name, module in EXTRAS.items()],
         "caches": _caches(),
     }
+
+
+def system() -> list[Finding]:
+    libraries = ", ".join(f"{name} {version(name)}" for name in ("cnn-zoo", "numpy", "numba", "pillow"))
+    return [
+        Finding("python", True, [f"Python {platform.python_version()} on {platform.system()}, with {libraries}"]),
+        Finding("cpu", True, [f"{processor()} ({platform.machine()}), {usable_cores()} usable cores"]),
+    ]
 
 
 def processor() -> str:

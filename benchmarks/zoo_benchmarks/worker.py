@@ -7,7 +7,7 @@ import json
 import os
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import cycle
 from pathlib import Path
 from statistics import median
@@ -15,16 +15,19 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.cases import FIXED_ROUNDS, NEW_SIZES, RAPIDOCR
-from benchmarks.contestants import CONTESTANTS, Call
-from benchmarks.inputs import channels_first, new_sizes
-from benchmarks.job import Job, Port
+from zoo_benchmarks.cases import FIXED_ROUNDS, NEW_SIZES, RAPIDOCR
+from zoo_benchmarks.contestants import CONTESTANTS, Call
+from zoo_benchmarks.inputs import channels_first, new_sizes
+from zoo_benchmarks.job import Job, Port
 
 WARM_UP_SECONDS = 0.2
 SMALLEST_OUTPUT = 1e-3  # as a root mean square. An output of nearly nothing is judged as if it were this large.
 
 
 class Worker:
+    call: Callable[..., object]
+    arguments: Iterator[Sequence[Any]]
+
     def __init__(self, job: Job) -> None:
         self.job = job
         self.contestant = CONTESTANTS[job.contestant](job)
@@ -110,7 +113,7 @@ def main() -> None:
     os.dup2(2, 1)  # runtimes print
     job = Job(**json.loads(sys.stdin.readline()))
     if job.model == RAPIDOCR:
-        from benchmarks.ocr import OcrWorker
+        from zoo_benchmarks.ocr import OcrWorker
     worker = OcrWorker(job) if job.model == RAPIDOCR else Worker(job)
     print("null", file=replies)
     for line in sys.stdin:

@@ -37,7 +37,8 @@ def trunk(graph: Graph) -> Graph:
 
 def write(graph: Graph) -> tuple[str, bytes]:
     """The two files of a `trunk`. Its blobs are named input, output0, output1 and so on, and maps are CHW."""
-    lines, weights = [], []
+    lines: list[str] = []
+    weights: list[bytes] = []
     names = (f"blob{number}" for number in count())
     blobs: dict[Tensor, list[str]] = defaultdict(list)  # ncnn lets each blob have one reader
 
@@ -61,7 +62,9 @@ def write(graph: Graph) -> tuple[str, bytes]:
     for node in graph.nodes:
         if node in blobs:  # fused into the layer before
             continue
-        kind, parameters = _layer(node)
+        layer = _layer(node)
+        assert layer
+        kind, parameters = layer
         result = node
         if node.multiplies:
             weights += [FLOAT32_TAG, *(np.asarray(x.read(), "<f4").tobytes() for x in node.inputs[1:])]

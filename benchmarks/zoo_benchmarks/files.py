@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import zoo
-from benchmarks.job import Port
+from zoo_benchmarks.job import Port
 
 
 class ModelFile(NamedTuple):

@@ -6,6 +6,7 @@ Tensors keep zoo's order of axes. `permute` makes only a view, so how maps lie i
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import torch
 from torch.nn import functional
@@ -56,7 +57,7 @@ def to_pytorch(
 ) -> Callable[[torch.Tensor], Sequence[torch.Tensor]]:
     """For an f32 graph with one input."""
     slots = {tensor: index for index, tensor in enumerate(graph.tensors)}
-    constants = [
+    constants: list[Any] = [
         torch.tensor(x.read(), dtype=dtype, device=device) if isinstance(x.op, ops.Constant) else None
         for x in graph.tensors
     ]

@@ -1,22 +1,19 @@
 """Times zoo beside other runtimes, on MODELS (names, or ONNX, TFLite and Darknet files) and on any --suite.
 
-On the CPU the peers are ONNX Runtime, OpenVINO, ncnn and LiteRT: pip install '.[bench]'. With --target opencl the peer
-is PyTorch with cuDNN, and the data is already on the device. Each contestant runs in a process of its own, in
+On the CPU the peers are ONNX Runtime, OpenVINO, ncnn and LiteRT: pip install 'cnn-zoo[bench]'. With --target opencl the
+peer is PyTorch with cuDNN, and the data is already on the device. Each contestant runs in a process of its own, in
 alternating rounds, with its number type pinned, and its time counts only if its output agrees with `reference`. Nothing
 is downloaded: `zoo fetch` the published weights first, or the row runs on seeded random ones and is marked so.
 
 \b
-    python -m benchmarks --suite headline --photos FOLDER
-    python -m benchmarks models/*.onnx models/*.tflite --photos FOLDER --output results/files
-    python -m benchmarks resnext50 resnet18.onnx --measure start
-    python -m benchmarks text_detector.onnx rapidocr --measure new-sizes
-    python -m benchmarks resnet50 --target opencl --dtype f16 --batch 64
+    python -m zoo_benchmarks --suite headline --photos FOLDER
+    python -m zoo_benchmarks models/*.onnx models/*.tflite --photos FOLDER --output results/files
+    python -m zoo_benchmarks resnext50 resnet18.onnx --measure start
+    python -m zoo_benchmarks text_detector.onnx rapidocr --measure new-sizes
+    python -m zoo_benchmarks resnet50 --target opencl --dtype f16 --batch 64
 """
 
-import os
-import signal
 import sys
-from dataclasses import replace
 from importlib.util import find_spec
 from itertools import product
 from pathlib import Path
@@ -24,18 +21,13 @@ from typing import Any, get_args
 
 import click
 
-import zoo
-from benchmarks import report
-from benchmarks.cases import GPU_SUITE, OPERATOR, RAPIDOCR, SUITES, Case, Measure
-from benchmarks.contestants import CONTESTANTS
-from benchmarks.ocr import OcrPreparation
-from benchmarks.operators import OPERATORS
-from benchmarks.preparing import Preparation
-from benchmarks.race import race
 from zoo.backend import home
-from zoo.host.cores import usable_cores
+from zoo_benchmarks import tables
+from zoo_benchmarks.cases import GPU_SUITE, OPERATOR, RAPIDOCR, SUITES, Case, Measure
+from zoo_benchmarks.contestants import CONTESTANTS
+from zoo_benchmarks.operators import OPERATORS
+from zoo_benchmarks.running import PEERS, race_each
 
-PEERS = [name for name in CONTESTANTS if name != "zoo"]
 ALL_SUITES = {
     **SUITES,
     "all": [case for cases in SUITES.values() for case in cases],
@@ -84,48 +76,32 @@ def main(
     scratch: Path | None,
     **conditions: Any,
 ) -> None:
-    os.environ.update(ORT_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1", ZOO_OFFLINE="1")
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # or frozen workers would outlive this process
-    if find_spec("openvino_telemetry"):
-        raise click.ClickException("OpenVINO would report its use. First run: pip uninstall openvino-telemetry")
     files = sorted(str(path) for path in photos.iterdir() if path.suffix.lower() in (".jpg", ".jpeg")) if photos else []
     if photos and not files:
         raise click.ClickException(f"There are no JPEG files in {photos}.")
-    choices = {key: (value or [None]) if isinstance(value, tuple) else [value] for key, value in conditions.items()}
+    choices: dict[str, Any] = {
+        key: (value or [None]) if isinstance(value, tuple) else [value] for key, value in conditions.items()
+    }
     cases = [case for suite in suites for case in ALL_SUITES[suite]]
     cases += [
         Case(model, **dict(zip(choices, row, strict=True))) for model in models for row in product(*choices.values())
     ]
     if not cases and not update:
         raise click.UsageError("Name a model or a --suite.")
-    rows = {row.case: row for row in report.load(output)} if output and update else {}
-    scratch, failed = (scratch or home() / "benchmark").absolute(), False
-    for case in cases:
-        try:
-            row = race(_prepare(case, files, scratch), peers or PEERS, seconds)
-        except zoo.Error as error:
-            click.echo(f"{case}: {error}", err=True)
-            failed = True
-            continue
+    rows = {row.case: row for row in tables.load(output)} if output and update else {}
+    failed = False
+    for row in race_each(cases, files, (scratch or home() / "benchmark").absolute(), peers or PEERS, seconds):
         rows[row.case] = row
         failed |= not row.results["zoo"].ms
-        click.echo(report.line(row), err=True)
         if output:
-            report.save(list(rows.values()), output)
-    click.echo(report.markdown(list(rows.values())))
+            tables.save(list(rows.values()), output)
+    click.echo(tables.markdown(list(rows.values())))
     if output and find_spec("matplotlib"):
-        report.chart(list(rows.values()), Path(f"{output}.svg"))
+        tables.chart(list(rows.values()), Path(f"{output}.svg"))
     elif output:
         click.echo("There is no chart, since matplotlib is not installed.", err=True)
     sys.exit(failed)
 
 
-def _prepare(case: Case, photos: list[str], scratch: Path) -> Preparation | OcrPreparation:
-    threads = case.threads or usable_cores()
-    if case.model == RAPIDOCR:
-        return OcrPreparation(replace(case, measure="new-sizes"), threads, scratch)
-    return Preparation(case, threads, photos, scratch)
-
-
 if __name__ == "__main__":
-    main(prog_name="python -m benchmarks")
+    main(prog_name="python -m zoo_benchmarks")

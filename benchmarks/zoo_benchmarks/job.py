@@ -13,7 +13,7 @@ class LeftOut(Exception):
 class Port(NamedTuple):
     """An input or output of a model file."""
 
-    shape: list[int | None]  # None where a size is open
+    shape: list[Any]  # None where a size is open
     dtype: str
     scale: float = 0.0  # unless it is quantized
     zero_point: int = 0

@@ -14,11 +14,11 @@ from pathlib import Path
 from statistics import mean, median
 from typing import Any, Self
 
-from benchmarks.cases import FIXED_ROUNDS, Case
-from benchmarks.job import Job, LeftOut
-from benchmarks.ocr import OcrPreparation
-from benchmarks.preparing import Preparation
 from zoo.backend import home
+from zoo_benchmarks.cases import FIXED_ROUNDS, Case
+from zoo_benchmarks.job import Job, LeftOut
+from zoo_benchmarks.ocr import OcrPreparation
+from zoo_benchmarks.preparing import Preparation
 
 ROUND_SECONDS = 0.25
 FEWEST_ROUNDS = 3
@@ -46,6 +46,7 @@ class Row:
     inputs: str
     threads: int
     results: dict[str, Result] = field(default_factory=dict)
+    limit_ms: float | None = None  # the dense limit
 
     @property
     def ratio(self) -> float | None:
@@ -56,12 +57,12 @@ class Row:
 
 
 class Process:
-    """A worker. It is frozen between its turns, since a pool that spins would slow the others."""
+    """A worker. It is frozen between its turns, since a pool that spins would slow the others. Windows cannot."""
 
     def __init__(self, job: Job, environment: Mapping[str, str]) -> None:
         self.log = tempfile.TemporaryFile("w+")  # noqa: SIM115 - closed on exit
         self.process = subprocess.Popen(
-            [sys.executable, "-m", "benchmarks.worker"],
+            [sys.executable, "-m", "zoo_benchmarks.worker"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self.log,
@@ -71,17 +72,22 @@ class Process:
         print(json.dumps(asdict(job)), file=self.process.stdin, flush=True)
 
     def reply(self) -> Any:
+        assert self.process.stdout
         if line := self.process.stdout.readline():
-            self.process.send_signal(signal.SIGSTOP)
+            self._signal("SIGSTOP")
             return json.loads(line)
         self.log.seek(0)
         last_words = self.log.read().strip().rpartition("\n")[2]
         raise LeftOut(f"failed with status {self.process.wait()}: {last_words}")
 
     def ask(self, *request: object) -> Any:
-        self.process.send_signal(signal.SIGCONT)
+        self._signal("SIGCONT")
         print(json.dumps(request), file=self.process.stdin, flush=True)
         return self.reply()
+
+    def _signal(self, name: str) -> None:
+        if sys.platform != "win32":
+            self.process.send_signal(signal.Signals[name])
 
     def __enter__(self) -> Self:
         return self
@@ -97,7 +103,8 @@ def race(prepared: Preparation | OcrPreparation, peers: Sequence[str], seconds: 
     case = prepared.case
     names = ["zoo", *(peer for peer in prepared.peers if peer in peers)]
     results = {name: Result() for name in names}
-    jobs, times = {}, {name: [] for name in names}
+    jobs: dict[str, Job] = {}
+    times: dict[str, list[float]] = {name: [] for name in names}
     environment = _environment(case)
 
     @contextmanager
@@ -137,12 +144,11 @@ def race(prepared: Preparation | OcrPreparation, peers: Sequence[str], seconds: 
     typical = mean if case.measure == "new-sizes" else median  # a median would hide the few sizes that cost most
     for name in racing():
         results[name].ms, results[name].calls = typical(times[name]) * 1e3, len(times[name])
-    return Row(case, prepared.weights, prepared.inputs, prepared.threads, results)
+    return Row(case, prepared.weights, prepared.inputs, prepared.threads, results, prepared.limit_ms)
 
 
 def _environment(case: Case) -> dict[str, str]:
-    path = os.pathsep.join(filter(None, [str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH")]))
-    return {**os.environ, "PYTHONPATH": path, **(AVX2 if case.avx2 else {})}
+    return {**os.environ, **(AVX2 if case.avx2 else {})}
 
 
 def _check(result: Result, report: Mapping[str, Any], limit: float) -> None:

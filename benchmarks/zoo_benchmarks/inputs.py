@@ -32,8 +32,8 @@ def photo_to_input(
             image = image.resize((width, height), resampling)
     # A row at a time, since NumPy is slow to broadcast over three channels.
     x = np.asarray(image, np.float32).reshape(height, -1)
-    x -= np.tile(np.float32(mean) * 255, width)
-    x *= np.tile(1 / (np.float32(std) * 255), width)
+    x -= np.tile(np.array(mean, np.float32) * 255, width)
+    x *= np.tile(1 / (np.array(std, np.float32) * 255), width)
     return x.reshape(height, width, 3)
 
 

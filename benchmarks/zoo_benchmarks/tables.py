@@ -8,11 +8,11 @@ from importlib.metadata import version
 from pathlib import Path
 from statistics import geometric_mean
 
-from benchmarks.cases import Case
-from benchmarks.contestants import CONTESTANTS
-from benchmarks.race import Result, Row
 from zoo.cli.tools.doctor import processor
 from zoo.host.cores import usable_cores
+from zoo_benchmarks.cases import Case
+from zoo_benchmarks.contestants import CONTESTANTS
+from zoo_benchmarks.race import Result, Row
 
 AHEAD, BEHIND, INK = "#2a78b5", "#d1603d", "#333333"
 
@@ -46,6 +46,7 @@ def load(stem: Path) -> list[Row]:
             row["inputs"],
             row["threads"],
             {name: Result(**result) for name, result in row["results"].items()},
+            row["limit_ms"],
         )
         for row in json.loads(Path(f"{stem}.json").read_text())["rows"]
     ]
@@ -59,13 +60,14 @@ def line(row: Row) -> str:
 def markdown(rows: Sequence[Row]) -> str:
     names = [name for name in CONTESTANTS if any(name in row.results for row in rows)]
     table = [
-        ["Model", "Type", "Conditions", *(CONTESTANTS[name].title for name in names), "Ratio"],
-        ["---"] * 3 + ["---:"] * (len(names) + 1),
+        ["Model", "Type", "Conditions", "Dense limit", *(CONTESTANTS[name].title for name in names), "Ratio"],
+        ["---"] * 3 + ["---:"] * (len(names) + 2),
     ]
     absences: dict[str, list[str]] = {}
     for row in rows:
         times = [_cell(row.results[name]) if name in row.results else "" for name in names]
-        table.append([f"`{row.case.name}`{_marks(row)}", row.case.dtype, row.case.conditions, *times, _ratio(row)])
+        title, limit = f"`{row.case.name}`{_marks(row)}", _milliseconds(row.limit_ms) if row.limit_ms else ""
+        table.append([title, row.case.dtype, row.case.conditions, limit, *times, _ratio(row)])
         for name, result in row.results.items():
             if result.left_out:
                 absences.setdefault(f"{CONTESTANTS[name].title} is left out ({result.left_out})", []).append(
@@ -76,6 +78,8 @@ def markdown(rows: Sequence[Row]) -> str:
         machine(rows),
         "Median milliseconds, at batch 1 on all cores unless stated. The ratio is the fastest peer's time over zoo's.",
     ]
+    if any(row.limit_ms for row in rows):
+        notes.append("The dense limit is the model's multiplies at the best rate of NumPy's f32 matrix product.")
     if "ncnn" in names:
         notes.append("ncnn stops at a detector's last convolutions. The others decode the boxes too.")
     if any(row.weights == "random" for row in rows):
@@ -88,12 +92,12 @@ def markdown(rows: Sequence[Row]) -> str:
 
 
 def summary(rows: Sequence[Row]) -> list[str]:
-    compared = [row for row in rows if row.ratio]
-    if len(compared) < 2:
+    ratios = {row.case: row.ratio for row in rows if row.ratio}
+    if len(ratios) < 2:
         return []
-    mean, worst = geometric_mean(row.ratio for row in compared), min(compared, key=lambda row: row.ratio)
-    counted = f"{len(compared)} of {len(rows)} rows"
-    return [f"The ratios' geometric mean is {mean:.2f}, over {counted}. The worst is {_ratio(worst)}: {worst.case}."]
+    mean, worst = geometric_mean(ratios.values()), min(ratios, key=ratios.__getitem__)
+    counted = f"{len(ratios)} of {len(rows)} rows"
+    return [f"The ratios' geometric mean is {mean:.2f}, over {counted}. The worst is {ratios[worst]:.2f}: {worst}."]
 
 
 def chart(rows: Sequence[Row], path: Path) -> None:
@@ -101,8 +105,7 @@ def chart(rows: Sequence[Row], path: Path) -> None:
     import matplotlib
     from matplotlib.figure import Figure
 
-    rows = [row for row in rows if row.ratio]
-    ratios = [row.ratio for row in rows]
+    rows, ratios = [row for row in rows if row.ratio], [row.ratio for row in rows if row.ratio]
     with matplotlib.rc_context(
         {"svg.fonttype": "none", "svg.hashsalt": "zoo", "font.size": 9, "text.parse_math": False}
     ):
@@ -122,8 +125,11 @@ def chart(rows: Sequence[Row], path: Path) -> None:
 def _cell(result: Result) -> str:
     if not result.ms:
         return "n/a"
-    ms = f"{result.ms:.3g}" if result.ms < 999 else f"{result.ms:,.0f}"
-    return f"{ms} ({result.peak_mb:.0f} MB)" if result.peak_mb else ms
+    return _milliseconds(result.ms) + (f" ({result.peak_mb:.0f} MB)" if result.peak_mb else "")
+
+
+def _milliseconds(ms: float) -> str:
+    return f"{ms:.3g}" if ms < 999 else f"{ms:,.0f}"
 
 
 def _marks(row: Row) -> str:

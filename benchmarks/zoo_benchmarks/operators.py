@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.cases import OPERATOR
 from zoo.graph import Graph, Shape, Tensor, apply, constant, input, ops
+from zoo_benchmarks.cases import OPERATOR
 
 MAP = (56, 56, 128)
 SAME = ((1, 1), (1, 1))

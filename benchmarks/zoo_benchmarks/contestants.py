@@ -1,13 +1,14 @@
 """Each runtime, at its best settings and with its number type pinned. Only a worker process starts one."""
 
+import pickle
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 
-from benchmarks.inputs import channels_first, photo_to_input
-from benchmarks.job import Job
+from zoo_benchmarks.inputs import channels_first, photo_to_input
+from zoo_benchmarks.job import Job
 
 Call = Callable[..., Sequence[Any]]
 
@@ -31,6 +32,7 @@ class Contestant:
 
     def classify(self, photo: str) -> object:
         """The top classes, by way of Pillow. For a detector this leaves out the NMS, to the peer's advantage."""
+        assert self.job.recipe
         x = photo_to_input(photo, **self.job.recipe)[None]
         nchw = self.job.input_ports and self.job.input_ports[0].shape[1] == 3
         x = self.job.input_ports[0].stored(x) if self.job.input_ports else x
@@ -45,7 +47,7 @@ class Zoo(Contestant):
         super().__init__(job)
         options = dict(job.options)
         if calibration := options.get("calibration"):
-            options["calibration"] = list(np.load(calibration)["arr_0"])
+            options["calibration"] = pickle.loads(Path(calibration).read_bytes())
         self.queue = None
         if options["target"] == "opencl":
             from zoo_opencl.choosing import choose_device
@@ -186,7 +188,7 @@ class PyTorch(Contestant):
     compiles = False
 
     def __init__(self, job: Job) -> None:
-        from benchmarks import pytorch
+        from zoo_benchmarks import pytorch
 
         super().__init__(job)
         self.dtype, graph = pytorch.DTYPES[job.dtype], _load(job, target="reference", **job.options).graph
@@ -213,7 +215,7 @@ CONTESTANTS = {"zoo": Zoo, **CPU_PEERS, **GPU_PEERS}
 
 def _load(job: Job, **options: Any) -> Any:
     import zoo
-    from benchmarks.operators import source
+    from zoo_benchmarks.operators import source
 
     return zoo.load(source(job.model), threads=job.threads, **options)
 

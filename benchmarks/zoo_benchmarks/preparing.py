@@ -2,9 +2,8 @@
 
 import hashlib
 import inspect
-import logging
+import pickle
 import shutil
-import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -16,22 +15,28 @@ import numpy as np
 from PIL import Image
 
 import zoo
-from benchmarks import ncnn_writer
-from benchmarks.cases import OPERATOR, Case
-from benchmarks.contestants import CONTESTANTS, CPU_PEERS, GPU_PEERS
-from benchmarks.files import describe_file
-from benchmarks.inputs import channels_first, photo_to_input, text_page
-from benchmarks.job import Job, LeftOut, Port
-from benchmarks.operators import source
-from benchmarks.worker import relative_error
+from zoo.catalogue import plugins
 from zoo.catalogue.store import is_installed
 from zoo.graph import Graph, Tensor
 from zoo.onnx import export
+from zoo.quantization.calibration import calibrate
+from zoo.quantization.measuring import measure_ranges
+from zoo.quantization.ranges import Calibration
+from zoo.quantization.trials import Compiler
 from zoo.resolving import find_model, resolve
 from zoo.weights.folder import write_folder
 from zoo.weights.seeded import random_weights
+from zoo_benchmarks import ncnn_writer
+from zoo_benchmarks.cases import OPERATOR, Case
+from zoo_benchmarks.contestants import CONTESTANTS, CPU_PEERS, GPU_PEERS
+from zoo_benchmarks.files import describe_file
+from zoo_benchmarks.inputs import channels_first, photo_to_input, text_page
+from zoo_benchmarks.job import Job, LeftOut, Port
+from zoo_benchmarks.limit import dense_limit_ms
+from zoo_benchmarks.operators import source
+from zoo_benchmarks.seeded import noise, takes_integers, without_zeros, write_noisy_photo
+from zoo_benchmarks.worker import relative_error
 
-CAT = str(Path(__file__).parents[1] / "examples" / "cat.jpg")
 TIMED_ITEMS, CALIBRATION_ITEMS = 32, 8
 OPEN_SIDE = 320  # where a file leaves a size open, and the case names none
 # For an image model without a recipe. Its answers do not matter, but a photo gives it a realistic share of zeros.
@@ -60,18 +65,26 @@ class Preparation:
             raise zoo.Error(f"{case.name} is not a file that takes one colour image of open size.")
         self.folder = scratch / f"{Path(case.name).name}-{self._fingerprint()}"
         self.folder.mkdir(parents=True, exist_ok=True)
-        if case.measure == "new-sizes" and not photos:
+        if case.measure == "new-sizes" and self._image_size and not photos:
             self.photos = [str(self._kept("page.png", Image.fromarray(text_page(self._image_size)).save))]
         if case.no_zeros:
-            self._store_weights(_without_zeros)
+            self._store_weights(without_zeros)
         elif self.weights == "random" and "start" in case.measure:  # a start should read weights, as a user's does
             seeded = random_weights(self.network.graph)
             self._store_weights(lambda x: seeded[x.name].read())
 
     @property
     def inputs(self) -> str:
-        on_photos = self._image_size and self.photos
-        return "photos" if on_photos or (self.case.measure != "call" and self._own_recipe) else "noise"
+        return "photos" if self._image_size and self.photos else "noise"
+
+    @property
+    def limit_ms(self) -> float | None:
+        case, graph = self.case, self.network.graph
+        if (case.measure, case.dtype, case.avx2) != ("call", "f32", False) or case.target == "opencl":
+            return None
+        if self.file and self.file.has_open_size and self.network.resized:
+            graph = self.network.resized([tuple(port.shape) for port in self._ports]).graph
+        return dense_limit_ms(case.batch * sum(node.multiplies for node in graph.nodes), self.threads)
 
     @property
     def peers(self) -> list[str]:
@@ -94,6 +107,8 @@ class Preparation:
         case = self.case
         if not find_spec(CONTESTANTS[contestant].module):
             raise LeftOut("not installed")
+        if contestant == "openvino" and find_spec("openvino_telemetry"):
+            raise LeftOut("it would report its use, so first run: pip uninstall openvino-telemetry")
         job = Job(
             contestant,
             case.model,
@@ -103,7 +118,7 @@ class Preparation:
             str(self._inputs),
             case.dtype,
             case.batch,
-            photos=self.photos or [CAT],
+            photos=self.photos or [str(self._kept("noise.jpg", write_noisy_photo))],
             recipe=self._own_recipe,
         )
         if contestant == "zoo":
@@ -145,7 +160,7 @@ class Preparation:
         return not self.fixed_dtype and self.case.dtype != "f32"
 
     @property
-    def _conversion(self) -> dict[str, str]:
+    def _conversion(self) -> dict[str, Any]:
         """The arguments of `zoo.load` that give the case's number type."""
         if self.fixed_dtype:
             return {}
@@ -168,7 +183,9 @@ class Preparation:
         graph = [(x.name, x.op.kind, x.type) for x in self.network.graph.tensors]
         conditions = self.weights, self.case.no_zeros, self.case.measure == "new-sizes", self.photos, self._ports
         digest = hashlib.sha256(repr([graph, conditions]).encode())
-        makers = [inspect.getfile(maker) for maker in (export, random_weights, ncnn_writer, text_page, Preparation)]
+        makers = [
+            inspect.getfile(maker) for maker in (export, random_weights, ncnn_writer, text_page, noise, Preparation)
+        ]
         for path in [*makers, self.case.model] if self.case.suffix else makers:
             digest.update(Path(path).read_bytes())
         return digest.hexdigest()[:12]
@@ -225,9 +242,9 @@ class Preparation:
         """For each input: real values in f32, or plain integers where the model takes those."""
         if not (photos and self._image_size):
             random = np.random.default_rng(0)
-            return [_noise(port, count, random) for port in self._ports]
+            return [noise(port, count, random) for port in self._ports]
         recipe = self._own_recipe or {"size": self._image_size, **ANY_PHOTO}
-        if pixels := _takes_integers(self._ports[0]):
+        if pixels := takes_integers(self._ports[0]):
             recipe |= {"mean": (0,) * 3, "std": (1 / 255,) * 3}
         x = np.stack([photo_to_input(photo, **recipe) for photo in photos[:count]])
         x = x.round().astype(self._ports[0].dtype) if pixels else x
@@ -241,7 +258,23 @@ class Preparation:
 
     @property
     def _calibration(self) -> Path:
-        return self._arrays("calibration", lambda: self._items(self.photos[::-1], CALIBRATION_ITEMS))
+        """Seeded weights have no answers to keep, so all of their layers take 8 bits, as the peers' do."""
+
+        def write(path: Path) -> None:
+            model, items = self.reference, [x[None] for x in self._calibration_items]
+            trials = Compiler(["neon"], plugins.backends(model.program.settings))
+            if self.weights == "random":
+                inputs = (model.signature.to_graph([x]) for x in items)
+                found = Calibration(measure_ranges(model.graph, inputs, trials))
+            else:
+                found = calibrate(items, model.graph, model.signature, model.recipe, trials)
+            path.write_bytes(pickle.dumps(found))
+
+        return self._kept("calibration.pickle", write)
+
+    @property
+    def _calibration_items(self) -> np.ndarray:
+        return self._items(self.photos[::-1], CALIBRATION_ITEMS)[0]
 
     @property
     def _first_item(self) -> list[np.ndarray]:
@@ -256,7 +289,7 @@ class Preparation:
         def run() -> Sequence[np.ndarray]:
             options = self.options | self._conversion
             if "calibration" in options:
-                options["calibration"] = list(_read(self._calibration)[0])
+                options["calibration"] = pickle.loads(self._calibration.read_bytes())
             return _as_tuple(zoo.load(source(self.case.model), "reference", **options)(*self._first_item))
 
         return self._arrays(f"expected-{self.case.dtype}", run)
@@ -273,31 +306,11 @@ class Preparation:
         return self._kept(name, write)
 
     def _quantize(self, plain: Path, path: Path) -> None:
-        """ONNX Runtime's static per-channel QDQ model. What follows the last multiplies stays in float."""
         if not find_spec("onnxruntime"):
             raise LeftOut("its int8 model is made by ONNX Runtime, which is not installed")
-        import onnx
-        from onnxruntime.quantization import CalibrationDataReader, QuantType, quantize_static
+        from zoo_benchmarks.qdq import quantize
 
-        model = onnx.load(plain)
-        feeding, tail = set(), []
-        for index, node in reversed(list(enumerate(model.graph.node))):
-            node.name = f"node{index}"
-            if node.op_type in ("Conv", "Gemm", "MatMul") or feeding.intersection(node.output):
-                feeding.update(node.input)
-            else:
-                tail.append(node.name)
-        x = _read(self._calibration)[0]
-        x = x if self.file else channels_first(x)
-        feeds = ({model.graph.input[0].name: item[None]} for item in x)
-
-        class Reader(CalibrationDataReader):
-            def get_next(self) -> dict[str, np.ndarray] | None:
-                return next(feeds, None)
-
-        logging.getLogger().setLevel(logging.ERROR)
-        types = {"activation_type": QuantType.QUInt8, "weight_type": QuantType.QInt8}
-        quantize_static(model, path, Reader(), per_channel=True, nodes_to_exclude=tail, **types)
+        quantize(plain, self._calibration_items if self.file else channels_first(self._calibration_items), path)
 
     def _ncnn(self) -> tuple[Path, Path]:
         """Its .param file, and the outputs to expect where it stops."""
@@ -321,32 +334,9 @@ class Preparation:
         return self._kept("model.param", write), self._arrays("expected-ncnn", run)
 
 
-def _takes_integers(port: Port) -> bool:
-    return not port.scale and np.dtype(port.dtype).kind != "f"
-
-
-def _noise(port: Port, count: int, random: np.random.Generator) -> np.ndarray:
-    """Each input has a stream of its own, so that its first item does not depend on `count`."""
-    (random,), shape = random.spawn(1), (count, *port.shape[1:])
-    if _takes_integers(port):
-        return random.integers(0, 128, shape).astype(port.dtype)
-    return random.standard_normal(shape, np.float32)
-
-
 def _read(path: Path) -> list[np.ndarray]:
     with np.load(path) as arrays:
         return list(arrays.values())
-
-
-def _without_zeros(parameter: Tensor) -> np.ndarray:
-    """Positive filters that sum to a half, under shifts above 2: no ReLU ever gives zero, and nothing overflows."""
-    values = np.random.default_rng(zlib.crc32(parameter.name.encode())).random(parameter.shape, np.float32)
-    match parameter.op.role:
-        case "weights":
-            return values / (2 * values.sum(axis=tuple(range(1, values.ndim)), keepdims=True))
-        case "bias" | "shift":
-            return values + 2
-    return np.full(parameter.shape, parameter.op.role != "mean", np.float32)
 
 
 def _as_tuple(outputs: np.ndarray | tuple[np.ndarray, ...]) -> tuple[np.ndarray, ...]:

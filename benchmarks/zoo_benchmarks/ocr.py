@@ -8,16 +8,16 @@ from pathlib import Path
 import numpy as np
 
 import zoo
-from benchmarks.cases import FIXED_ROUNDS, Case
-from benchmarks.inputs import new_sizes, text_page
-from benchmarks.job import Job
+from zoo_benchmarks.cases import FIXED_ROUNDS, Case
+from zoo_benchmarks.inputs import new_sizes, text_page
+from zoo_benchmarks.job import Job
 
 PAGES = 10
 WARM_UP_SIZE = (480, 640)
 
 
 class OcrPreparation:
-    weights, inputs = "own", "pages"
+    weights, inputs, limit_ms = "own", "pages", None
 
     def __init__(self, case: Case, threads: int, scratch: Path) -> None:
         if not find_spec("rapidocr_onnxruntime"):

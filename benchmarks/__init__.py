@@ -1,1 +1,0 @@
-"""Times zoo beside other runtimes, on the CPU or a GPU. From the checkout, run: python -m benchmarks --help"""
