@@ -1,6 +1,7 @@
 import os
 import shutil
 import subprocess
+import sys
 from functools import cache
 from pathlib import Path
 
@@ -33,6 +34,8 @@ def _opencl_problem():
 
 
 def pytest_runtest_setup(item):
+    if sys.platform == "win32" and item.get_closest_marker("posix"):
+        pytest.skip("needs POSIX")
     if "opencl" in item.nodeid and (problem := _opencl_problem()):
         unavailable(f"needs a working OpenCL device: {problem}")
 

@@ -23,6 +23,7 @@ def test_nothing_shows_until_the_end_or_after_an_interrupt(tmp_path):
     assert [(file.name, file.read_text()) for file in path.parent.iterdir()] == [("file", "old")]
 
 
+@pytest.mark.posix
 def test_a_link_and_the_permissions_stay(tmp_path):
     write(path := tmp_path / "file", "old")
     (tmp_path / "plain").touch()
@@ -59,6 +60,7 @@ def test_a_folder_replaces_only_an_empty_one(tmp_path):
     assert [path.read_text() for path in tmp_path.rglob("*") if path.is_file()] == ["old", "old"]
 
 
+@pytest.mark.posix
 def test_a_pipe_is_written_directly(tmp_path):
     os.mkfifo(pipe := tmp_path / "pipe")
     with open(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK)) as reader:  # noqa: PTH123

@@ -48,6 +48,7 @@ def test_a_changed_file_is_an_error(path, change):
         file.read(69_990, 20)
 
 
+@pytest.mark.posix
 def test_a_change_while_it_is_hashed_is_an_error(path, monkeypatch):
     hash_block = pinning.xxh3_128_digest
     monkeypatch.setattr(pinning, "xxh3_128_digest", lambda block: rename_over(path) or hash_block(block))

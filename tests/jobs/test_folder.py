@@ -3,6 +3,7 @@ import json
 import os
 import shutil
 import sys
+import time
 from dataclasses import replace
 
 import numpy as np
@@ -35,6 +36,7 @@ def rows(output):
     return [json.loads(line) for line in output.read_text().splitlines()]
 
 
+@pytest.mark.posix
 def test_a_bad_photo_is_a_row_and_the_job_goes_on(model, folder, output):
     (folder / "0002.jpg").write_bytes(b"broken")
     (folder / "gone.jpg").symlink_to("nowhere")
@@ -63,6 +65,7 @@ def test_a_job_cut_at_any_point_ends_with_the_same_file(model, folder, output):
     assert output.read_bytes() == whole
 
 
+@pytest.mark.posix
 def test_new_photos_are_added_whatever_their_names(model, folder, output, monkeypatch):
     run_folder(model, folder, output)
     names = ['!"quoted"\n\x1b[2J.jpg', "猫.jpg", os.fsdecode(b"caf\xe9.jpg")]
@@ -169,9 +172,9 @@ def test_a_change_that_keeps_the_size_and_the_time_is_noticed(model, folder, out
     Image.fromarray(pixels(0)).save(photo := folder / "same.bmp")
     before = photo.stat()
     run_folder(model, folder, output)
-    while photo.stat().st_ctime_ns == before.st_ctime_ns:  # the clock that files go by is coarse
-        Image.fromarray(pixels(1)).save(photo)
-        os.utime(photo, ns=(before.st_atime_ns, before.st_mtime_ns))
+    time.sleep(0.05)  # the clock that files go by is coarse
+    Image.fromarray(pixels(1)).save(photo)
+    os.utime(photo, ns=(before.st_atime_ns, before.st_mtime_ns))
     assert run_folder(model, folder, output) == Summary(photos=6, errors=0, resumed=5)
     assert rows(output)[-1]["result"] == model.predict(photo).to_json()
 

@@ -3,7 +3,6 @@
 import multiprocessing
 import os
 import random
-import signal
 import sys
 import tempfile
 from collections import Counter
@@ -24,6 +23,8 @@ from zoo.weights.binding import bind
 Line = tuple[str, int]
 SCENARIOS = ("publisher", "mirror", "repair")
 _WATCHED = {module.__file__ for module in (download, folder, store)}
+
+KILLED = 137
 
 
 def fetch_traced(spec: zoo.ModelSpec, on_line: Callable[[Line], None]) -> None:
@@ -46,7 +47,7 @@ def fetch_until_killed(spec: zoo.ModelSpec, line: Line, visit: int) -> None:
 
     def on_line(reached: Line) -> None:
         if reached == line and next(visits) == visit:
-            os.kill(os.getpid(), signal.SIGKILL)
+            os._exit(KILLED)  # with no cleaning up, as SIGKILL would, which Windows lacks
 
     fetch_traced(spec, on_line)
 
@@ -93,7 +94,7 @@ def soak(kills: int, seed: int) -> Counter[str]:
             child = multiprocessing.get_context("spawn").Process(target=fetch_until_killed, args=(spec, *point))
             child.start()
             child.join()
-            assert child.exitcode == -signal.SIGKILL, f"{scenario}: not killed at {point}"
+            assert child.exitcode == KILLED, f"{scenario}: not killed at {point}"
             state = "whole" if loads(spec) else "refused" if store.folder_of(spec).exists() else "absent"
             assert state != "refused" or scenario == "repair", f"{scenario}: {point} left a bad folder"
             store.fetch(spec)

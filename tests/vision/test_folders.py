@@ -1,4 +1,5 @@
 import os
+from pathlib import Path
 
 import pytest
 
@@ -11,12 +12,13 @@ def test_a_folder_is_listed_in_order_without_what_is_hidden(tmp_path):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).touch()
     (tmp_path / "sub/loop").symlink_to(tmp_path)
-    found = [os.path.relpath(path, tmp_path) for path in find_photos(tmp_path)]
+    found = [Path(path).relative_to(tmp_path).as_posix() for path in find_photos(tmp_path)]
     assert found == ["a.png", "b.JPG", "e.jpg/f.webp", "sub/c.jpeg"]
     with pytest.raises(zoo.Error, match="missing"):
         list(find_photos(tmp_path / "missing"))
 
 
+@pytest.mark.posix
 def test_what_cannot_be_read_is_listed_and_what_would_block_is_not(tmp_path, monkeypatch):
     def scandir(path, real=os.scandir):
         if path.endswith("locked"):
@@ -34,6 +36,7 @@ def test_what_cannot_be_read_is_listed_and_what_would_block_is_not(tmp_path, mon
     assert found == ["gone.jpg", "loop.jpg", "locked", "open/a.jpg"]
 
 
+@pytest.mark.posix
 def test_folders_that_link_to_each_other_are_each_listed_once(tmp_path):
     names = ["outside", *(f"photos/{letter}" for letter in "abcdef")]
     for name in names:

@@ -55,6 +55,7 @@ def test_a_file_that_was_just_written_is_read_from_its_start():
     np.testing.assert_array_equal(read(file), pixels())
 
 
+@pytest.mark.posix
 def test_a_path_may_name_a_pipe():
     source, sink = os.pipe()
     os.write(sink, encoded(Image.fromarray(pixels()), "PNG"))

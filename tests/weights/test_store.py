@@ -175,7 +175,7 @@ def test_a_full_disk_names_the_folder_and_the_bytes_and_keeps_good_files(spec, h
         patch.setattr(os, "fsync", fsync)
         with pytest.raises(zoo.Error, match=f"No space left.*needs {2 * spec.published.size:,} bytes") as caught:
             store.fetch(spec)
-    assert str(home / "weights") in str(caught.value)
+    assert repr(str(home / "weights")).strip("'") in str(caught.value)
     assert not store.folder_of(spec).exists()
     store.verify(other)
     assert_loads()

@@ -5,6 +5,7 @@ reading every photo, and the second from doing again those that were only copied
 """
 
 import hashlib
+import sys
 from pathlib import Path
 
 import xxhash
@@ -26,7 +27,10 @@ def stamp_unread(path: str) -> bytes:
 def has_changed(path: str, earlier: bytes) -> bool:
     """A photo that cannot be read now, such as a link to a disk that has gone, keeps its row."""
     status, contents = earlier[:_HALF], earlier[_HALF:]
-    return _status(path) != status and _contents(path) not in (contents, _UNKNOWN)
+    trusts_status = sys.platform != "win32" or contents == _UNKNOWN  # Windows gives no time of the last change
+    if trusts_status and _status(path) == status:
+        return False
+    return _contents(path) not in (contents, _UNKNOWN)
 
 
 def _status(path: str) -> bytes:

@@ -74,7 +74,7 @@ def _contents(photo: object) -> bytes:
 
 def _diagnosis(error: Exception) -> str:
     match error:
-        case IsADirectoryError():
+        case OSError(filename=str(path)) if Path(path).is_dir():  # which on Windows is a PermissionError
             return "it is a folder. List its photos with zoo.vision.find_photos."
         case UnidentifiedImageError():
             return "it is in no image format that Pillow knows. Save it as JPEG or PNG."
