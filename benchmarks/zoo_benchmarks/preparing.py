@@ -149,7 +149,10 @@ class Preparation:
             return usual
         rounding = relative_error(_read(self._narrow_expected), _read(self._expected))
         limit = ERROR_LIMITS["f32"] + 2 * rounding
-        return min(limit if contestant == "zoo" else max(limit, usual), LARGEST_ERROR)
+        if contestant == "zoo":
+            return min(limit, LARGEST_ERROR)
+        # Seeded weights magnify rounding, and a peer is then given the benefit of the doubt.
+        return max(limit, usual) if self.weights == "random" else min(max(limit, usual), LARGEST_ERROR)
 
     @cached_property
     def reference(self) -> zoo.Model:
