@@ -108,7 +108,7 @@ def test_it_is_chosen_for_a_large_layer_whatever_the_threads_and_batch(monkeypat
     x = graph.input((30, 30, 130))
     network = Graph(x, conv(x, "conv", 250, 1))
     image = np.random.default_rng(0).standard_normal((3, 30, 30, 130), np.float32)
-    alone, together = (zoo.load(network, weights="random", threads=threads) for threads in (1, 4))
+    alone, together = (zoo.load(network, weights="random", dtype="bf16", threads=n) for n in (1, 4))
     assert "amx" in str(alone.plan)
     assert_same_bits([together(image)[2:]], [alone(image[2:])])
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from zoo.graph import Graph, Tensor, ops
 
@@ -16,7 +17,7 @@ class Group:
     after: Tensor | None = None
     tail: tuple[Tensor, ...] = ()  # activations, and arithmetic with one constant or one for each channel
 
-    @property
+    @cached_property
     def nodes(self) -> tuple[Tensor, ...]:
         return tuple(node for node in (self.head, self.before, self.add, self.after, *self.tail) if node)
 

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import ClassVar
 
 import numpy as np
@@ -93,6 +94,7 @@ class Instruction(ABC):
         """The same, for a tile that slides along its window."""
         return self.tile_rows
 
+    @cache  # noqa: B019 - there are only a few instructions
     def tile_width(self, outputs: int, spare: int = 0) -> int:
         """The vectors that cover `outputs` channels most cheaply, leaving `spare` of the widest tile's unused."""
         return min(range(len(self.tile_rows) - spare, 0, -1), key=lambda vectors: self.tile_cost(outputs, vectors))

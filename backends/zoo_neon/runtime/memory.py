@@ -11,6 +11,7 @@ from zoo_neon.contracts import SLACK
 
 ALIGNMENT = 64  # a cache line
 HUGE_PAGE = 1 << 21
+GROWTH = 3  # of a workspace that has proved too small, over what is needed now
 
 
 def allocate(size: int) -> np.ndarray:
@@ -53,5 +54,6 @@ class Workspace:
         """Its address, which changes when it grows."""
         if size > len(self._memory):
             self.user = None
-            self._memory = allocate(max(size, len(self._memory) * 3 // 2))  # only what is used becomes resident
+            # Each new page costs a fault, so it should seldom move. Only what is used becomes resident.
+            self._memory = allocate(GROWTH * size if len(self._memory) else size)
         return self._memory.ctypes.data
