@@ -8,8 +8,10 @@ import pytest
 import zoo
 from tests.neon.checks import verify
 from zoo import graph
+from zoo.backend import Settings
 from zoo.graph import Graph, constant, conv, dense, ops
 from zoo.testing import Case
+from zoo.testing.case import compiled
 from zoo_neon import cpu
 from zoo_neon.planning import paired
 
@@ -69,7 +71,7 @@ def _scalings(random):
     outliers[[6, 7]] = 1e4
     return {
         "plain": (1, 1),
-        "large inputs": (1e30, 1e-3),
+        "large inputs": (3e37, 1e-3),
         "small inputs": (1e-25, 1),
         "pixels": (_decades(random, (PIXELS, 1), 15), 1),
         "outputs": (1, _decades(random, (OUTPUTS, 1), 15)),
@@ -122,6 +124,22 @@ def test_an_infinity_keeps_its_sign():
     with np.errstate(invalid="ignore"):
         np.testing.assert_array_equal(y[12], np.inf * weights[:, 0] + np.inf * weights[:, 1])
     assert np.isfinite(y[13:]).all()
+
+
+@pytest.mark.parametrize("kind", ["two branches", "one reader of a channel", "tiny"])
+def test_weights_with_gaps_or_of_extreme_size_are_multiplied_plainly(kind):
+    weights = np.random.default_rng(0).standard_normal((OUTPUTS, INPUTS)) * (1e-37 if kind == "tiny" else 1)
+    if kind == "two branches":
+        weights[: OUTPUTS // 2, INPUTS // 2 :] = weights[OUTPUTS // 2 :, : INPUTS // 2] = 0
+    elif kind == "one reader of a channel":
+        weights[1:, 7] = 0
+    assert "paired" not in str(_product(weights).plan)
+
+
+def test_a_classifiers_one_row_is_not_paired_at_any_size():
+    x = graph.input((INPUTS,))
+    network = Graph(x, graph.apply(ops.MatMul(), x, constant(np.ones((OUTPUTS, INPUTS))), constant(np.ones(OUTPUTS))))
+    assert "paired" not in str(compiled(network, "neon", Settings(1, any_size=True)).plan)
 
 
 def test_weights_that_are_not_finite_are_multiplied_plainly():

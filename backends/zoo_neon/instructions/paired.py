@@ -4,7 +4,8 @@
 
 One such pair and one plain multiply-add keep two multipliers and two adders busy, and take three inputs in the time of
 two. The last two terms are summed beforehand, once for each pixel and once for each output. The sum is as accurate as a
-plain one only while inputs and weights are of like size, so both are *balanced* first, by powers of two.
+plain one only while inputs and weights are of like size, so both are *balanced* first, by powers of two. A
+result's error then follows the size of all of its pixel's inputs, so each output must read most of them.
 """
 
 from collections.abc import Sequence

@@ -14,6 +14,7 @@ from zoo_neon.vectors.values import F32, I32, Value
 
 EXPONENT_BITS, BITS_OF_ONE = 0x7F800000, 0x3F800000  # of a float32
 SMALLEST_MEAN_SQUARE = 1e-30  # below it, squares may have underflowed
+HUGE_SCALE = 2.0**64  # for a row whose squares overflow, so that its sums do not
 LARGEST_PAIRS = 2  # the products of a lane's pairs, over a typical result. Larger ones would round that away.
 ROWS_AT_A_TIME = 8  # so that one row's sums across lanes overlap the next rows' work
 PARTNERS = [lane ^ 1 for lane in range(LANES)]
@@ -40,7 +41,8 @@ def end_copy(row: Value, end: Value, squares: Value, length: Value) -> None:
     twice_mean = simd.across_lanes(squares, operator.add).shuffle([0]) * (2 / length.convert("sitofp", F32))
     is_measured = (twice_mean > SMALLEST_MEAN_SQUARE) & (twice_mean < math.inf)
     root = ((twice_mean.view(I32) >> 1) + BITS_OF_ONE // 2) & EXPONENT_BITS
-    simd.store(row + ROW_SCALE, where(is_measured, root, BITS_OF_ONE))
+    unmeasured = where(twice_mean > 1.0, twice_mean.like(HUGE_SCALE), 1.0)
+    simd.store(row + ROW_SCALE, where(is_measured, root.view(F32), unmeasured))
     simd.store(row + ROW_TERM, where(is_measured, twice_mean.like(0), math.nan))
 
 

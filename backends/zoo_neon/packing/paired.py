@@ -9,7 +9,8 @@ from zoo_neon.cpu import LANES
 from zoo_neon.instructions.paired import PAIRS, Paired
 from zoo_neon.packing.block import Packed
 
-LARGEST_WEIGHT = 2.0**100
+EXTREME_WEIGHT = 2.0**60  # with a larger one, or none above its inverse, a scale could leave float32's range
+NEGLIGIBLE, MOST_NEGLIGIBLE = 2.0**-8, 0.3  # a balanced weight, and their share of any input's or output's
 SMALLEST_SCALE = 2.0**-120  # weights below it are all but denormal, and count as zero
 
 
@@ -22,13 +23,10 @@ class Balancing(NamedTuple):
     output_terms: Packed = 0  # minus the products of each output's pairs of weights
 
 
-def can_be_balanced(weights: np.ndarray) -> bool:
-    """Not if one is NaN, or so large that a scale could overflow."""
-    return bool(weights.min() > -LARGEST_WEIGHT and weights.max() < LARGEST_WEIGHT)
-
-
-def balanced_panels(matrix: np.ndarray, width: int) -> tuple[np.ndarray, Balancing]:
-    """(outputs, inputs) weights as (panels, words, depth, width)."""
+def balanced_panels(matrix: np.ndarray, width: int) -> tuple[np.ndarray, Balancing] | None:
+    """(outputs, inputs) weights as (panels, words, depth, width), unless pairs would lose accuracy with them."""
+    if not 1 / EXTREME_WEIGHT < max(matrix.max(), -matrix.min()) < EXTREME_WEIGHT:  # or one is NaN
+        return None
     outputs, inputs = matrix.shape
     matrix = np.pad(matrix, ((0, -outputs % width), (0, -inputs % Paired.depth)))
     output_scales, input_scales = _scales(matrix)
@@ -36,6 +34,8 @@ def balanced_panels(matrix: np.ndarray, width: int) -> tuple[np.ndarray, Balanci
     input_scales *= np.random.default_rng(0).choice([-1, 1], len(input_scales))
     matrix *= _inverse(output_scales)[:, None].astype(np.float32)
     matrix *= _inverse(input_scales).astype(np.float32)
+    if _has_gaps((np.abs(matrix) < NEGLIGIBLE)[output_scales != 0][:, input_scales != 0]):
+        return None
 
     words = matrix.reshape(len(matrix) // width, width, -1, Paired.depth)
     panels = np.ascontiguousarray(words.transpose(0, 2, 3, 1))
@@ -43,6 +43,11 @@ def balanced_panels(matrix: np.ndarray, width: int) -> tuple[np.ndarray, Balanci
     places = np.arange(round_up(len(input_scales), LANES)) % Paired.depth
     marks = np.isin(places, [first for first, _ in PAIRS])
     return panels, Balancing(*(np.asarray(x, np.float32).ravel() for x in (input_scales, marks, output_scales, -terms)))
+
+
+def _has_gaps(is_negligible: np.ndarray) -> bool:
+    """As in merged branches or pruned weights. An output's error follows all inputs, even those that it ignores."""
+    return any(is_negligible.mean(axis).max() > MOST_NEGLIGIBLE for axis in (0, 1))
 
 
 def _scales(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -11,7 +11,7 @@ from zoo_neon.cpu import LANES
 from zoo_neon.instructions import Instruction
 from zoo_neon.instructions.paired import Paired
 from zoo_neon.packing.block import Packed
-from zoo_neon.packing.paired import Balancing, balanced_panels, can_be_balanced
+from zoo_neon.packing.paired import Balancing, balanced_panels
 from zoo_neon.packing.weights import Bias, Weights, pack_bias, wide_values
 
 TapChoice = tuple[tuple[int, ...], tuple[int, ...]]  # lines and columns of a filter
@@ -97,11 +97,12 @@ def pack_panels(
 def pack_paired(weights: Weights) -> Panels:
     """A whole window is one tap. Weights that cannot be balanced are packed plainly."""
     filters = wide_values(weights.filters)
-    if not can_be_balanced(filters):
-        return pack_panels(weights, DType.F32)
     instruction, outputs = Paired(DType.F32), len(filters)
     vectors = instruction.tile_width(outputs)
-    panels, balancing = balanced_panels(np.moveaxis(filters, 1, -1).reshape(outputs, -1), vectors * LANES)
+    balanced = balanced_panels(np.moveaxis(filters, 1, -1).reshape(outputs, -1), vectors * LANES)
+    if not balanced:
+        return pack_panels(weights, DType.F32)
+    panels, balancing = balanced
     words = panels.shape[1]
     return Panels(
         pack_bias(weights, filters),

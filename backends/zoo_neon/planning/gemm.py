@@ -67,7 +67,7 @@ class Multiplication:
         self.widen = None
         self.balancer = None
         if isinstance(instruction, Paired):
-            self.balancer = Balancer(panels.balancing, panels.inputs, windows, context)
+            self.balancer = Balancer(panels.balancing, panels.inputs, context, windows)
         if (
             windows.is_pointwise
             and not (panels.span or reads)

@@ -36,13 +36,14 @@ def saved_by_pairing(dtype: DType, inputs: int, outputs: int, rows: int | None) 
 class Balancer:
     """Makes one balanced row of each window, in the thread's own memory."""
 
-    def __init__(self, balancing: Balancing, inputs: int, windows: Windows, context: Context) -> None:
-        """`inputs` are those of one tap."""
+    def __init__(self, balancing: Balancing, inputs: int, context: Context, windows: Windows | None = None) -> None:
+        """`inputs` are those of one tap. Without `windows`, each pixel is a row."""
+        taps = windows.taps if windows else 1
         self._balancing, self._inputs, self._space = balancing, inputs, context.space
-        self._length = round_up(windows.taps * inputs, Paired.depth)
-        self._kernel = context.space.kernel(Balance(windows.is_pointwise))
+        self._length = round_up(taps * inputs, Paired.depth)
+        self._kernel = context.space.kernel(Balance(pointwise=not windows or windows.is_pointwise))
         # A vector of zeros ends each row. An odd number of cache lines spreads the rows over the cache's sets.
-        self.pitch = round_up(4 * windows.taps * inputs + ALIGNMENT, 2 * ALIGNMENT) + ALIGNMENT
+        self.pitch = round_up(4 * taps * inputs + ALIGNMENT, 2 * ALIGNMENT) + ALIGNMENT
 
     def room(self, name: str, size: int) -> Address:
         """With more for what lies in front of the first row."""

@@ -17,7 +17,8 @@ class Call(NamedTuple):
     rows: range
     columns: range
     block: int = 0  # if not 0, the kernel is called for this many rows at a time
-    opens: bool = False  # it prepares for all tasks that begin with the same call, so each thread makes it once
+    # Tasks with one object as their first call have the same opening calls, which a thread makes once for them all.
+    opens: bool = False
 
 
 Task = list[Call]  # run in order by one thread

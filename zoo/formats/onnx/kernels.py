@@ -230,7 +230,7 @@ def lstm(
     **checked_already: Any,
 ) -> list[Array] | None:
     """With the input's products made for all steps at once, and both directions taken side by side."""
-    if layout or peepholes is not None:
+    if layout or peepholes is not None or not x.size:
         return None
     strides = {"forward": [1], "reverse": [-1], "bidirectional": [1, -1]}[direction]
     (steps, batch, _), ways, size = x.shape, len(strides), recurrent.shape[-1]

@@ -32,7 +32,8 @@ class Convolution(BandedLayer):
         else:
             self.windows, groups = Windows.each_of(pixels_of(x)), 1
         sparse = not slides and may_be_sparse(x)
-        if groups == 1 and not slides and _pairs(self.node, sparse, context.if_fixed(self.windows.per_image)):
+        pixels = context.if_fixed(self.windows.per_image) if len(x.shape) > 2 else 1
+        if groups == 1 and not slides and _pairs(self.node, sparse, pixels):
             panels = context.packed(pack_paired, Weights.of(self.node))
         else:
             panels = context.packed(pack_panels, Weights.of(self.node), x.dtype, groups, slides, sparse)
@@ -41,9 +42,9 @@ class Convolution(BandedLayer):
         targets, reads = None, Reads()
         if slides:
             most = panels.instruction.sliding_pixels[panels.vectors + bool(panels.offset) - 1]
-            pixels = _tile_pixels(context.if_fixed(self.node.shape[2]), most)
-            targets = Windows.tiling(self.node.shape, (1, pixels))
-            self.windows, reads = _in_tiles(self.windows, pixels)
+            tile_pixels = _tile_pixels(context.if_fixed(self.node.shape[2]), most)
+            targets = Windows.tiling(self.node.shape, (1, tile_pixels))
+            self.windows, reads = _in_tiles(self.windows, tile_pixels)
         self.multiplication = Multiplication(x, self.windows, panels, self.epilogue, context, targets, reads)
         self.method, self.detail = "direct" if slides else "gemm", str(self.multiplication)
 

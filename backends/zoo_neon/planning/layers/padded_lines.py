@@ -1,6 +1,5 @@
 """Convolutions with few inputs or few outputs, which read a padded copy of a few lines at a time."""
 
-import math
 from abc import abstractmethod
 from array import array
 from collections.abc import Sequence
@@ -35,7 +34,7 @@ CHANNELS_LAST = ops.Transpose((0, 2, 3, 1))
 # For few outputs, in multiplies of whole vectors.
 LOAD_COST = 0.7  # of a vector of inputs, which may lie across two cache lines
 FOLDING_COST = 3  # to add up one sum's lanes
-COPYING_COST = 6  # for each vector of the input
+COPYING_COST = 5  # for each vector of the input
 MOST_THIN_COST = 0.85  # as a share of a matrix product's
 
 
@@ -74,13 +73,14 @@ class OnPaddedLines(BandedLayer):
         columns_read = (round_up(across.length, self.pixels) - 1) * across.stride + across.offsets[-1] + 1
         pitch = round_up((left + max(columns_read, self.width)) * self.pixel_bytes, 4 * LANES)
         line_bytes, reach = self.planes * pitch, top + down.offsets[-1] + 1
-        block = space.local("padded lines", ((BLOCK_LINES - 1) * down.stride + reach) * line_bytes + 4 * LANES)
+        lines = min(BLOCK_LINES, down.length)
+        block = space.local("padded lines", ((lines - 1) * down.stride + reach) * line_bytes + 4 * LANES)
         offsets = [(top + line) * line_bytes + at for line in down.offsets for at in self._steps_in_line(pitch)]
         pixel_pitch = x.pitch if self.x is self.node.inputs[0] else self.pixel_bytes
         padding = self.context.filled(self.x, 0, 4 * LANES)
         return LinesArguments(
             Images(x.start, self.planes, self.height, self.width, pixel_pitch, self.pixel_bytes, padding),
-            PaddedBlock(block, pitch, top, left * self.pixel_bytes, BLOCK_LINES, down.stride, reach),
+            PaddedBlock(block, pitch, top, left * self.pixel_bytes, lines, down.stride, reach),
             space.constant(array("i", offsets).tobytes()),
             len(offsets),
             self.weights,
@@ -163,7 +163,7 @@ class ThinConvolution(OnPaddedLines):
         assert isinstance(node.op, ops.Conv)
         outputs, inputs, height, width = node.inputs[1].shape
         words = height * width * ceil_div(inputs, instructions.for_gemm(node.dtype, inputs, outputs).depth)
-        return (width == 1 or node.op.dilation[1] == 1) and _thin_cost(node) < MOST_THIN_COST * words
+        return node.op.dilation == (1, 1) and _thin_cost(node) < MOST_THIN_COST * words
 
     def __init__(self, group: Group, context: Context) -> None:
         super().__init__(group, context)
@@ -201,5 +201,7 @@ def _thin_cost(node: Tensor) -> float:
     x, filters, _ = node.inputs
     outputs, inputs, height, width = filters.shape
     steps = height * ceil_div(width * inputs, LANES * stored_depth(filters, x.dtype))
-    copied_vectors = math.prod(node.op.stride) * inputs * x.dtype.storage.itemsize / (4 * LANES)
+    down, across = node.op.stride
+    copied_lines = ((BLOCK_LINES - 1) * down + height) / BLOCK_LINES
+    copied_vectors = copied_lines * across * inputs * x.dtype.storage.itemsize / (4 * LANES)
     return steps * (outputs + LOAD_COST) + outputs * FOLDING_COST + copied_vectors * COPYING_COST
