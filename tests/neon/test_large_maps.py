@@ -101,3 +101,13 @@ def test_a_deconvolution_to_few_channels_takes_every_phase_at_once(size, dtype, 
 
     case = Case("subpixel", build, [(23, 19, 24)], batch=3, dtype=dtype, per_tensor=per_tensor)
     assert "pixel shuffle" in verify(case)[0]
+
+
+@pytest.mark.parametrize(("shape", "padding"), [((37, 44, 19), 1), ((18, 18, 70), "same"), ((11, 12, 33), 0)])
+def test_winograd_at_stride_2(shape, padding):
+    def build(x):
+        with hints(method="winograd"):
+            return relu(conv(x, "conv", 40, 3, stride=2, padding=padding))
+
+    for plan in verify(Case("strided", build, [shape], batch=3), THREADS):
+        assert "winograd" in plan

@@ -43,6 +43,7 @@ LAYERS = {
     "several-blocks": (_conv(32, 3, dilation=2, padding=2), (25, 20, 32)),
     "few-pixels": (_conv(640, 1), (3, 3, 500)),
     "winograd": (_conv(200, 3, "winograd", padding=1), (15, 17, 83)),
+    "strided-winograd": (_conv(200, 3, "winograd", stride=2, padding=1), (23, 26, 83)),
     "relu-and-residual": (lambda x: graph.relu(_conv(96, 1)(x)) + x, (10, 12, 96)),
     "dense": (partial(dense, name="dense", outputs=45), (19, 130)),
 }

@@ -11,7 +11,6 @@ from zoo_neon.contracts.winograd import (
     WinogradInputArguments,
     WinogradOutput,
     WinogradOutputArguments,
-    matrices_for,
 )
 from zoo_neon.cpu import LANES
 from zoo_neon.kernels.epilogue import Writer
@@ -24,7 +23,7 @@ from zoo_neon.vectors.values import I8, I16, Value
 
 
 def winograd_input(spec: WinogradInput) -> Callable[..., None]:
-    matrix, itemsize = matrices_for(spec.dtype, spec.tile).input, spec.dtype.storage.itemsize
+    matrix, itemsize = spec.tiling.matrices(spec.dtype).input, spec.dtype.storage.itemsize
     positions, out_itemsize = len(matrix) ** 2, 2 if spec.dtype == DType.U8 else 4
     lanes = LANES * 4 // out_itemsize
 
@@ -53,14 +52,14 @@ def winograd_input(spec: WinogradInput) -> Callable[..., None]:
 
 def winograd_output(spec: WinogradOutput) -> Callable[..., None]:
     dtype = spec.epilogue.dtype
-    matrix, sums, pixels = matrices_for(dtype, spec.tile).output, sums_of(dtype), spec.tile**2
+    matrix, sums, pixels = spec.tiling.matrices(dtype).output, sums_of(dtype), spec.tiling.side**2
 
     @unrolled
     def transform(p: WinogradOutputArguments, tile: Value, products: Value, channel: Value, count: Value) -> None:
         writer, bias = Writer(spec.epilogue, p.epilogue), load(p.epilogue.bias + channel * 4, sums, LANES)
         for pixel, value in _both_ways(matrix, lambda index: load(products + index * p.position_stride, sums, LANES)):
             if dtype == DType.U8:
-                value = _without_gain(value, EXACT_TRANSFORMS[spec.tile])
+                value = _without_gain(value, EXACT_TRANSFORMS[spec.tiling.side])
             writer.tile([[value + bias]], [simd.table_entry(p.targets, tile * pixels + pixel)], channel, count)
 
     def kernel(p: WinogradOutputArguments, first_tile: int, stop_tile: int, first: int, stop: int) -> None:

@@ -14,7 +14,7 @@ from zoo_neon.planning.layers.norms import Normalization
 from zoo_neon.planning.layers.padded_lines import CHANNELS_LAST, StemConvolution, ThinConvolution
 from zoo_neon.planning.layers.products import BatchedProduct, BlockedAttention
 from zoo_neon.planning.layers.rows import AlongRows
-from zoo_neon.planning.layers.winograd import Winograd, choose_tile
+from zoo_neon.planning.layers.winograd import Winograd, choose_tiling
 
 LONGEST_TAIL = 6
 _PRODUCTS = ops.Filter | ops.MatMul | ops.BatchMatMul | ops.Attention
@@ -84,8 +84,8 @@ def _convolution(group: Group, context: Context) -> Layer:
         return ThinConvolution(group, context)
     if StemConvolution.suits(node):
         return StemConvolution(group, context)
-    if tile := choose_tile(node, context):
-        return Winograd(group, context, tile)
+    if tiling := choose_tiling(node, context):
+        return Winograd(group, context, tiling)
     if WideDepthwiseConvolution.suits(node) and node.method_hint not in ("gemm", "gemv"):
         return WideDepthwiseConvolution(group, context)
     if DirectConvolution.suits(node) and node.method_hint not in ("gemm", "gemv"):

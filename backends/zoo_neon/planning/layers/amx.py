@@ -15,13 +15,13 @@ from zoo_neon.planning.epilogue import EpiloguePlan
 from zoo_neon.planning.layers.base import BandedLayer, Places, pixels_of
 from zoo_neon.planning.layers.convolution import may_be_sparse
 from zoo_neon.planning.layers.padded_lines import ThinConvolution
-from zoo_neon.planning.layers.winograd import TYPICAL_MAP, allows_fast_math, choose_tile
+from zoo_neon.planning.layers.winograd import TYPICAL_MAP, allows_fast_math, choose_tiling
 from zoo_neon.planning.tasks import Stage, Task
 from zoo_neon.planning.windows import Axis, Windows
 
 # What the vector units do in place of AMX, fitted as its own costs are.
 WORDS_PER_CYCLE = 29  # times one weight each
-WINOGRAD_SHARE, SKIPPING_SHARE = 0.4, 0.75  # of a dense product's time
+WINOGRAD_SHARE, STRIDED_WINOGRAD_SHARE, SKIPPING_SHARE = 0.4, 0.9, 0.75  # of a dense product's time
 EXPOSED_FETCH_SHARE = 0.3  # their slower multiplies hide the rest of the wait for weights
 WIDENING_COST = 1.7  # of bf16 over f32
 # On a busy host AMX can fall to two fifths of its speed, so f32 in pieces needs a wide margin.
@@ -60,8 +60,8 @@ def _pays(node: Tensor, layout: AmxLayout, context: Context) -> bool:
     depth = instructions.for_gemm(node.dtype, inputs, outputs).depth
     words = round_up(outputs, cpu.LANES) * math.ceil(inputs / depth) * windows.taps
     on_vectors = windows.per_image * words / WORDS_PER_CYCLE
-    if node.dtype == DType.F32 and isinstance(node.op, ops.Conv) and choose_tile(node, context):
-        on_vectors *= WINOGRAD_SHARE
+    if node.dtype == DType.F32 and isinstance(node.op, ops.Conv) and choose_tiling(node, context):
+        on_vectors *= WINOGRAD_SHARE if node.op.stride == (1, 1) else STRIDED_WINOGRAD_SHARE
     elif node.dtype == DType.F32 and may_be_sparse(node.inputs[0]):
         on_vectors *= SKIPPING_SHARE
     fetching = filters.type.nbytes * FETCH_CYCLES
