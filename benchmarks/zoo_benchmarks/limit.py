@@ -1,12 +1,17 @@
-"""The dense limit: the time of a model's multiplies at the best rate of a plain matrix product."""
+"""The dense limit: the time of a model's multiplies at the peak of the CPU's f32 multiply-adds."""
 
 import timeit
 from functools import cache
 
-import numpy as np
-from threadpoolctl import threadpool_limits
+from numba import njit
 
-SIDE = 960  # large enough for the full rate, and a whole number of every common tile
+from zoo_neon.cpu import LANES
+from zoo_neon.kernels.staging import unrolled
+from zoo_neon.vectors import simd
+from zoo_neon.vectors.values import F32, Value
+
+CHAINS = 12  # which hide the instruction's latency, and fit sixteen registers
+TURNS = 100_000
 
 
 def dense_limit_ms(multiplies: int, threads: int) -> float:
@@ -15,7 +20,29 @@ def dense_limit_ms(multiplies: int, threads: int) -> float:
 
 @cache
 def multiplies_per_second() -> float:
-    """Of NumPy in f32, on one core."""
-    x, y, out = np.ones((3, SIDE, SIDE), np.float32)
-    with threadpool_limits(1):
-        return SIDE**3 / min(timeit.repeat(lambda: np.matmul(x, y, out), number=1, repeat=10))
+    """Of one core."""
+    return TURNS * CHAINS * LANES / min(timeit.repeat(lambda: _multiply(TURNS), number=1, repeat=200))
+
+
+@unrolled
+def _start() -> list[Value]:
+    return [simd.constant(F32, 2 + chain, LANES) for chain in range(CHAINS)]
+
+
+@unrolled
+def _turn(sums: list[Value]) -> list[Value]:
+    return [simd.fma(total, 0.5, 0.5) for total in sums]
+
+
+@unrolled
+def _keep(sums: list[Value]) -> Value:
+    """A number that depends on every lane, or LLVM would drop the work."""
+    return simd.across_lanes(sum(sums[1:], sums[0]), Value.__add__).shuffle([0]).view(F32, 0)
+
+
+@njit
+def _multiply(turns: int) -> float:
+    sums = _start()
+    for _ in range(turns):
+        sums = _turn(sums)
+    return _keep(sums)

@@ -80,7 +80,7 @@ class Preparation:
     @property
     def limit_ms(self) -> float | None:
         case, graph = self.case, self.network.graph
-        if (case.measure, case.dtype, case.avx2) != ("call", "f32", False) or case.target == "opencl":
+        if (case.measure, case.dtype, case.avx2) != ("call", "f32", False) or case.target != "neon":
             return None
         if self.file and self.file.has_open_size and self.network.resized:
             graph = self.network.resized([tuple(port.shape) for port in self._ports]).graph

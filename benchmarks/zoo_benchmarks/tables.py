@@ -79,7 +79,7 @@ def markdown(rows: Sequence[Row]) -> str:
         "Median milliseconds, at batch 1 on all cores unless stated. The ratio is the fastest peer's time over zoo's.",
     ]
     if any(row.limit_ms for row in rows):
-        notes.append("The dense limit is the model's multiplies at the best rate of NumPy's f32 matrix product.")
+        notes.append("The dense limit is the model's multiplies at the peak of the CPU's f32 multiply-adds.")
     if "ncnn" in names:
         notes.append("ncnn stops at a detector's last convolutions. The others decode the boxes too.")
     if any(row.weights == "random" for row in rows):

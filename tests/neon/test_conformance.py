@@ -4,7 +4,7 @@ from zoo.testing import cases, check_case
 
 
 def _marked(case):
-    return pytest.param(case, id=case.id, marks=[] if case.quick or case.dtype == "f32" else [pytest.mark.slow])
+    return pytest.param(case, id=case.id, marks=[] if case.quick else [pytest.mark.slow])
 
 
 @pytest.mark.parametrize("case", [_marked(case) for case in cases()])

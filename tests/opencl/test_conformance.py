@@ -2,7 +2,8 @@ import pytest
 
 import zoo.testing
 
-test_conformance = zoo.testing.conformance("opencl", complete=True)
+test_quick_cases = zoo.testing.conformance("opencl", quick=True, complete=True)
+test_conformance = pytest.mark.slow(zoo.testing.conformance("opencl", complete=True))
 
 SMALL_GPU = {"is_gpu": True, "units": 16, "max_group": 64, "local_bytes": 16384, "max_sums": 16}
 
