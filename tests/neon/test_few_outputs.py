@@ -1,5 +1,7 @@
 """A convolution with few outputs has its lanes along the window."""
 
+import math
+
 import pytest
 
 from tests.neon.checks import verify
@@ -7,6 +9,7 @@ from zoo import graph as g
 from zoo.graph import DType
 from zoo.testing import Case
 from zoo_neon.cpu import LANES
+from zoo_neon.planning.layers import padded_lines
 
 LAYERS = {
     "last-layer": (lambda x: g.tanh(g.conv(x, "conv", 2, 3, padding=1)), (13, 37, 32)),
@@ -29,7 +32,8 @@ def test_layer(name, dtype):
 
 
 @pytest.mark.emulated
-def test_one_output_in_bytes():
+def test_one_output_in_bytes(monkeypatch):
+    monkeypatch.setattr(padded_lines, "MOST_THIN_COST", math.inf)
     build, shape = LAYERS["ragged-lines"]
     (plan,) = verify(Case("bytes", build, [shape], dtype=DType.U8))
     assert "x1 " in plan.rpartition("direct")[2]
