@@ -68,6 +68,7 @@ def test_a_pipe_is_written_directly(tmp_path):
         assert reader.read() == "new"
 
 
+@pytest.mark.posix
 def test_a_good_file_survives_an_export_to_a_full_disk(tmp_path, namespaces):
     export = f"{sys.executable} -m zoo export mobilenet_v1 out.onnx --weights random --width 0.25"
     script = f'mount -t tmpfs -o size=64k none "$0" && cd "$0" && echo good > out.onnx; {export}; ls -A; cat out.onnx'

@@ -22,8 +22,8 @@ def _run(home, **variables):
     command = [sys.executable, "-W", "always", "-c", PROGRAM]
     done = subprocess.run(command, env=os.environ | {"ZOO_HOME": str(home)} | variables, capture_output=True)
     assert done.returncode == 0, done.stderr
-    assert b"\r" not in done.stderr.replace(b"\r\n", b"\n"), "a progress bar was written to a log"
-    done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
+    done.stdout, done.stderr = (text.decode().replace(os.linesep, "\n") for text in (done.stdout, done.stderr))
+    assert "\r" not in done.stderr, "a progress bar was written to a log"
     return done
 
 
