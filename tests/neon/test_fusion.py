@@ -28,7 +28,7 @@ def steps(case):
 
 def gated(x):
     gate = g.sigmoid(g.conv(g.apply(ops.Reduce("mean", (1, 2)), x), "excite", x.shape[-1], 1))
-    return g.conv(gate * x + x, "project", 19, 3, padding=1)
+    return g.conv(gate * x + x, "project", 19, (3, 1), padding="same")  # which Winograd never takes
 
 
 def split_and_joined(x):
