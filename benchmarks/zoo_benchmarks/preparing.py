@@ -123,7 +123,7 @@ class Preparation:
         )
         if contestant == "zoo":
             options = {**self.options, **self._conversion, "target": case.target, "strict": case.target == "opencl"}
-            if self._is_narrowed and self.weights == "random":  # these magnify rounding, so f32 is no guide
+            if self._is_narrowed and self._magnifies_rounding:  # so f32 is no guide
                 job = replace(job, expected=str(self._narrow_expected))
             return replace(job, options=options)
         if contestant in GPU_PEERS:
@@ -151,12 +151,15 @@ class Preparation:
         limit = ERROR_LIMITS["f32"] + 2 * rounding
         if contestant == "zoo":
             return min(limit, LARGEST_ERROR)
-        # Seeded weights magnify rounding, and a peer is then given the benefit of the doubt.
-        return max(limit, usual) if self.weights == "random" else min(max(limit, usual), LARGEST_ERROR)
+        return max(limit, usual) if self._magnifies_rounding else min(max(limit, usual), LARGEST_ERROR)
 
     @cached_property
     def reference(self) -> zoo.Model:
         return zoo.load(source(self.case.model), "reference", **self.options)
+
+    @property
+    def _magnifies_rounding(self) -> bool:
+        return self.weights == "random" or self.inputs == "noise"
 
     @property
     def _is_narrowed(self) -> bool:
