@@ -1,1 +1,1 @@
-"""Times zoo beside other runtimes, on the CPU or a GPU. From the checkout, run: python -m zoo_benchmarks --help"""
+"""Times zoo beside other runtimes, on the CPU or a GPU. Run: python -m zoo_benchmarks --help"""

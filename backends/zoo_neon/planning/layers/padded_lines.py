@@ -75,7 +75,7 @@ class OnPaddedLines(BandedLayer):
         line_bytes, reach = self.planes * pitch, top + down.offsets[-1] + 1
         lines = min(BLOCK_LINES, down.length)
         block = space.local("padded lines", ((lines - 1) * down.stride + reach) * line_bytes + 4 * LANES)
-        offsets = [(top + line) * line_bytes + at for line in down.offsets for at in self._steps_in_line(pitch)]
+        offsets = [(top + line) * line_bytes + at for line, at in product(down.offsets, self._steps_in_line(pitch))]
         pixel_pitch = x.pitch if self.x is self.node.inputs[0] else self.pixel_bytes
         padding = self.context.filled(self.x, 0, 4 * LANES)
         return LinesArguments(
