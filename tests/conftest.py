@@ -13,7 +13,7 @@ from zoo import graph
 from zoo.catalogue import plugins
 from zoo_neon import caches
 
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ.update(ORT_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1")
 caches.CACHES = caches.Caches()  # before the planner is imported, so that plans do not differ between machines
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=25)

@@ -42,11 +42,24 @@ def hub(tmp_path, monkeypatch):
         monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
         monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
         monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
+        # As in a program that imported the library before us, with its defaults.
+        monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", False)
+        monkeypatch.setattr(constants, "AGENT_HARNESSES_PATH", str(tmp_path / "harnesses.json"), raising=False)
+        monkeypatch.delenv("HF_HUB_DISABLE_TELEMETRY", raising=False)
         monkeypatch.delenv("ZOO_OFFLINE", raising=False)
         yield server
 
 
-def test_a_name_is_fetched_once_and_then_works_offline(hub, monkeypatch):
+def test_only_the_files_are_asked_for(hub):
+    zoo.load("hf-hub:me/pets", "reference")
+    assert constants.HF_HUB_DISABLE_TELEMETRY
+    assert {path.rpartition("/")[2] for path, _ in hub.requests} == {"config.json", "model.safetensors"}
+
+
+@pytest.mark.parametrize("telemetry", [False, True])
+def test_a_name_is_fetched_once_and_then_works_offline(hub, monkeypatch, telemetry):
+    if telemetry:
+        monkeypatch.setenv("HF_HUB_DISABLE_TELEMETRY", "0")
     monkeypatch.setenv("ZOO_OFFLINE", "1")
     with pytest.raises(zoo.Error, match="ZOO_OFFLINE forbids"):
         zoo.load("hf-hub:me/pets", "reference")

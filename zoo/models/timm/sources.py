@@ -91,12 +91,15 @@ def _network(config: Config, weights: Reader | None, *, size: Size, classes: int
 
 
 def _hub_file(name: str, repository: str, revision: str | None, file: str) -> Path:
-    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")  # read when the library is imported
-    from huggingface_hub import errors, hf_hub_download
+    from huggingface_hub import constants, errors, hf_hub_download, try_to_load_from_cache
 
-    offline = environment.offline()
+    if "HF_HUB_DISABLE_TELEMETRY" not in os.environ:
+        constants.HF_HUB_DISABLE_TELEMETRY = True  # the variable is read on import, which the program may have done
     try:
-        return Path(hf_hub_download(repository, file, revision=revision, local_files_only=offline))
+        if environment.offline():  # even with local_files_only, a download's telemetry calls the Hub
+            path = try_to_load_from_cache(repository, file, revision=revision)
+        else:
+            path = hf_hub_download(repository, file, revision=revision)
     except errors.HFValidationError:
         raise Error(f"{name!r} is not like hf-hub:OWNER/NAME or hf-hub:OWNER/NAME@REVISION.") from None
     except errors.RemoteEntryNotFoundError:
@@ -104,16 +107,17 @@ def _hub_file(name: str, repository: str, revision: str | None, file: str) -> Pa
             raise _no_safetensors(repr(name), name, "converted") from None
         raise Error(f"{name!r} has no {file}, so it is not timm's. Export the model to ONNX, and load that.") from None
     except Exception as error:  # the library lets its HTTP client's errors through, and they share no base class
-        if offline:
-            raise Error(
-                f"The {file} of {name!r} is not in the Hugging Face cache, and ZOO_OFFLINE forbids the network. "
-                "Load it once on a connected machine, and copy that cache here."
-            ) from None
         cause = printable(" ".join(str(error.__cause__ or error).split()))
         raise Error(
             f"Cannot fetch the {file} of {name!r}: {cause} Check the name and the connection and, for a private or "
             "gated repository, HF_TOKEN."
         ) from None
+    if not isinstance(path, str):
+        raise Error(
+            f"The {file} of {name!r} is not in the Hugging Face cache, and ZOO_OFFLINE forbids the network. "
+            "Load it once on a connected machine, and copy that cache here."
+        )
+    return Path(path)
 
 
 def _no_safetensors(origin: str, source: str, folder: str) -> Error:
