@@ -86,7 +86,7 @@ SUITES = {
 GPU_SUITE = [
     Case(model, dtype, batch=batch, target="opencl")
     for dtype in ("f32", "f16")
-    for model in MODELS
+    for model in (*MODELS, "convnext_tiny", "vit_small_patch16_224")
     for batch in (1, 64)
     if model != "resnet50"
 ]
