@@ -77,7 +77,7 @@ def kernels(dtype: DType) -> Iterator[tuple[str, str, Spec]]:
         yield "skipping", "", Skipping(instruction, epilogue, *tile)
     lines, holds_weights = (4, True) if cpu.VECTORS.registers == 32 else (2, False)
     line_words = instructions.for_words(dtype).takes_as_stored == DType.I8
-    lanewise = instructions.for_words(dtype) if line_words else instructions.for_widened(dtype)
+    lanewise = instructions.for_words(dtype) if line_words else instructions.for_depthwise(dtype)
     depthwise = Direct(lanewise, epilogue, (3, 3), (1, 1), 1, lines, holds_weights, line_words)
     yield "depthwise", f"{lines}x{cpu.LANES}", depthwise
 

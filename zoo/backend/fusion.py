@@ -30,10 +30,12 @@ class Group:
         return next(source for source in self.add.inputs if source not in self.nodes) if self.add else None
 
 
-def fuse(region: Graph, leads: Callable[[Tensor], bool], longest_tail: int = 0) -> list[Group]:
+def fuse(
+    region: Graph, leads: Callable[[Tensor], bool], longest_tail: int = 0, *, quantized_tails: bool = False
+) -> list[Group]:
     """Every node of `region` in one group, in an order that can run. Only nodes that `leads` accepts get followers.
 
-    Only groups of floats get tails.
+    Only groups of floats get tails, unless the backend has `quantized_tails`, which round after each step.
     """
     groups: dict[Tensor, Group] = {}
     taken: set[Tensor] = set()
@@ -51,7 +53,8 @@ def fuse(region: Graph, leads: Callable[[Tensor], bool], longest_tail: int = 0) 
         before = follower(head, _is_activation)
         add = follower(before or head, _is_residual_add)
         group = Group(head, before, add, add and follower(add, _is_activation))
-        while len(group.tail) < longest_tail and (step := follower(group.output, _is_channelwise)):
+        room = longest_tail if quantized_tails or not head.type.quantization else 0
+        while len(group.tail) < room and (step := follower(group.output, _is_channelwise)):
             group = replace(group, tail=(*group.tail, step))
         taken.update(group.nodes)
         groups[group.output] = group
@@ -63,7 +66,7 @@ def _is_activation(node: Tensor) -> bool:
 
 
 def _is_channelwise(node: Tensor) -> bool:
-    if node.type.quantization or not isinstance(node.op, ops.Unary | ops.Binary):
+    if not isinstance(node.op, ops.Unary | ops.Binary):
         return False
     constants = [x for x in node.inputs if not x.batched]
     per_channel = len(constants) == len(node.inputs) - 1 and all(set(x.shape[:-1]) <= {1} for x in constants)

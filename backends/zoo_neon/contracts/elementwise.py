@@ -22,6 +22,7 @@ class Elementwise(Spec):
     function: str | None
     spacings: tuple[Spacing, ...]  # of each operand's values along a run
     lanes: int
+    vectors: int = 1  # that are taken at a time
 
 
 class Operand(NamedTuple):

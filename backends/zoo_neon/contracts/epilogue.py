@@ -1,5 +1,6 @@
 """How every kernel ends."""
 
+import struct
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -8,7 +9,7 @@ from zoo_neon.contracts import Pointer
 
 
 class Parameters(NamedTuple):
-    """The float32 constants of a tensor that a kernel reads or computes: its function's, then its quantization's."""
+    """The constants of a tensor that a kernel reads or computes: its function's, then its quantization's."""
 
     a: float = 0
     b: float = 0
@@ -17,13 +18,22 @@ class Parameters(NamedTuple):
     zero_point: float = 0
     low: float = 0  # the range of a quantized result, from the zero point
     high: float = 0
+    zero_points: int = 0  # the last three again, as words that are ready to broadcast: twice in 16 bits,
+    lowest: int = 0  # and as four stored bytes
+    highest: int = 0
 
 
-ROLES = ("x", "y", "z", "residual", "head", "before", "add", "after")  # a group's inputs, and then its nodes
+# An estimate is a level before it is rounded down, in fixed point. A margin is added that covers its errors: in
+# a level's range, one unit each from rounding the sum and the slope, and a half each from the result's two roundings.
+FRACTION_BITS, MARGIN = 16, 4
+
+LAYOUT = struct.Struct("7f3I")  # of `Parameters`
+TAIL_ROLES = tuple(f"tail {index}" for index in range(6))
+ROLES = ("x", "y", "z", "residual", "head", "before", "add", "after", *TAIL_ROLES)  # a group's inputs, then its nodes
 
 
 class TailStep(NamedTuple):
-    """It has a row of float32 constants: a unary function's `a` and `b`, or a binary one's other operand."""
+    """A binary function's other operand is a row of float32 constants."""
 
     function: str
     operand: Literal["none", "scalar", "channels"]
@@ -51,10 +61,13 @@ class EpilogueArguments(NamedTuple):
     residual: Pointer
     residual_pitch: int
     discard: Pointer  # where a tile's rows outside the map are stored
-    parameters: Pointer  # `Parameters` for each of `ROLES`
+    parameters: Pointer  # `Parameters` for each of `ROLES`, up to the last that there is
     bias: Pointer  # what each channel's sum starts from
     multipliers: Pointer
     shifts: Pointer
     late_bias: Pointer
-    tail: Pointer  # a row for each step
+    slopes: Pointer  # float32: with an intercept for sums of each sign, the line that estimates a level
+    intercepts: Pointer
+    intercepts_if_negative: Pointer
+    tail: Pointer  # a row for each binary step
     tail_pitch: int

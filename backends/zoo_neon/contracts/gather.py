@@ -33,6 +33,7 @@ class SmallGather(Spec):
     function: GatherFunction
     taps: tuple[int, int]
     lanes: int
+    vectors: int  # that are taken at a time
 
 
 class GatherAxis(NamedTuple):

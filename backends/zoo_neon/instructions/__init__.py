@@ -7,7 +7,7 @@ from zoo_neon import cpu
 from zoo_neon.instructions.base import Instruction
 from zoo_neon.instructions.bfdot import Bfdot
 from zoo_neon.instructions.bfmmla import Bfmmla
-from zoo_neon.instructions.fma import Fma
+from zoo_neon.instructions.fma import Fma, FmaOnBytes
 from zoo_neon.instructions.lanewise import Lanewise
 from zoo_neon.instructions.mla import Mla
 from zoo_neon.instructions.sdot import Sdot
@@ -19,7 +19,7 @@ from zoo_neon.instructions.vpdpwssd import Vpdpwssd
 from zoo_neon.instructions.vpmaddwd import Vpmaddwd, VpmaddwdOnShorts
 
 QUICKEST_FIRST: list[type[Instruction]] = [
-    *(Vpdpbusd, Usmmla, Sdot, Vpdpwssd, VpmaddwdOnShorts, Vpmaddwd, Smlal, Mla),
+    *(Vpdpbusd, Usmmla, Sdot, Vpmaddwd, Smlal, Mla),
     *(Vdpbf16ps, Bfmmla, Bfdot, Fma),
 ]
 
@@ -27,13 +27,13 @@ QUICKEST_FIRST: list[type[Instruction]] = [
 @cache
 def available(dtype: DType) -> tuple[Instruction, ...]:
     """Those that this CPU has for maps of `dtype`, quickest first. The last suits every layer."""
-    return tuple(kind(dtype) for kind in QUICKEST_FIRST if kind.runs(dtype) and not kind.reads_shorts)
+    return tuple(kind(dtype) for kind in QUICKEST_FIRST if kind.runs(dtype))
 
 
 @cache
-def for_shorts() -> Instruction | None:
+def for_shorts() -> Lanewise | None:
     """The quickest that multiplies 16-bit integers."""
-    return next((kind(DType.U8) for kind in QUICKEST_FIRST if kind.runs(DType.U8) and kind.reads_shorts), None)
+    return next((kind(DType.U8) for kind in (Vpdpwssd, VpmaddwdOnShorts) if kind.runs(DType.U8)), None)
 
 
 def is_widened(dtype: DType) -> bool:
@@ -52,6 +52,12 @@ def for_gemm(dtype: DType, inputs: int, outputs: int) -> Instruction:
 def for_words(dtype: DType) -> Lanewise:
     """The quickest that multiplies each lane by its own word of inputs."""
     return next(instruction for instruction in available(dtype) if isinstance(instruction, Lanewise))
+
+
+@cache
+def for_depthwise(dtype: DType) -> Lanewise:
+    """The quickest for a window of up to 256 taps, with one input and one weight in each lane."""
+    return FmaOnBytes(dtype) if dtype == DType.U8 else Fma(dtype)
 
 
 @cache

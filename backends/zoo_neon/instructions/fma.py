@@ -5,7 +5,7 @@ from zoo_neon.cpu import LANES
 from zoo_neon.instructions.lanewise import Lanewise
 from zoo_neon.vectors.numbers import load_wide
 from zoo_neon.vectors.simd import fma
-from zoo_neon.vectors.values import F32, Value
+from zoo_neon.vectors.values import F32, I32, Value
 
 
 class Fma(Lanewise):
@@ -27,3 +27,26 @@ class Fma(Lanewise):
 
     def multiply_add(self, sums: Value, words: Value, weights: Value) -> Value:
         return fma(words, weights, sums)
+
+
+class FmaOnBytes(Lanewise):
+    """For depthwise windows. Floats hold their sums exactly, and take one instruction where integers take two."""
+
+    name = "fma"
+    depth = 1
+
+    @staticmethod
+    def runs(dtype: DType) -> bool:
+        return dtype == DType.U8
+
+    def prepared(self, words: Value) -> Value:
+        return words.convert("sitofp", F32)
+
+    def first_sums(self, bias: Value) -> Value:
+        return bias.view(F32).like(0)
+
+    def multiply_add(self, sums: Value, words: Value, weights: Value) -> Value:
+        return fma(words.view(F32), weights.view(F32), sums)
+
+    def last_sums(self, sums: Value, bias: Value) -> Value:
+        return sums.convert("fptosi", I32) + bias

@@ -60,12 +60,19 @@ class Lanewise(Instruction):
 
     def broadcast(self, address: Value) -> Value:
         """The word at `address` in every lane, ready to be multiplied."""
-        word = self.shifted(load(address, sums_of(self.dtype)))
+        word = self.prepared(load(address, sums_of(self.dtype)))
         return (in_first_lane(word, LANES).shuffle([0] * LANES) if cpu.ARM else word.splat(LANES)).view(I32)
 
-    def shifted(self, words: Value) -> Value:
-        """With `input_shift` taken off each input."""
+    def prepared(self, words: Value) -> Value:
+        """As they are multiplied: for most, with `input_shift` taken off each input."""
         return words
+
+    def first_sums(self, bias: Value) -> Value:
+        """With `last_sums`, for depthwise kernels."""
+        return bias
+
+    def last_sums(self, sums: Value, bias: Value) -> Value:
+        return sums
 
     def load_weights(self, address: Value) -> Value:
         return load(address, I32, LANES)

@@ -20,5 +20,5 @@ class Sdot(ByteDotProduct):
     def skipping_tile(self, inputs: int, outputs: int) -> None:
         return None  # once shifted, a zero is no longer zero
 
-    def shifted(self, words: Value) -> Value:
+    def prepared(self, words: Value) -> Value:
         return words ^ _SIGN_BIT_OF_EACH_BYTE

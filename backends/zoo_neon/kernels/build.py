@@ -7,6 +7,7 @@ from typing import Any, get_type_hints
 from llvmlite import binding, ir
 from numba import types
 
+from zoo_neon import cpu
 from zoo_neon.contracts import LOCAL, Spec
 from zoo_neon.kernels.numba_internals import call_compiled, compile_to_llvm, is_tuple, tuple_type
 from zoo_neon.vectors import simd
@@ -48,6 +49,9 @@ def _entry_point(symbol: str, name: str, signature: tuple[types.Type, ...], targ
     module = ir.Module()
     module.triple, module.data_layout = target.triple, target.data_layout
     entry = ir.Function(module, ir.FunctionType(VOID, [I64] * (len(signature) + 1)), symbol)
+    # LLVM would spill vectors unaligned. In the odd process one then lies across two pages, which doubles the time.
+    entry.attributes.alignstack = 4 * cpu.LANES
+    entry.attributes.add("nounwind")  # llvmlite prints the alignment only beside a plain attribute
     *arguments, local_memory = map(Value, entry.args)
     builder = ir.IRBuilder(entry.append_basic_block())
     fields = []

@@ -35,9 +35,9 @@ def direct(spec: Direct) -> Callable[..., None]:
 
     def load_inputs(address: Value) -> Value:
         """Each lane has its own channel, or the word that holds it."""
-        if depth == 1:
-            return load_wide(address, dtype)
-        return load(address, I32, LANES // depth).shuffle([lane // depth for lane in range(LANES)])
+        if depth > 1:
+            return instruction.prepared(load(address, I32, LANES // depth).shuffle([n // depth for n in range(LANES)]))
+        return load_wide(address, dtype) if spec.line_words else instruction.prepared(load_wide(address, dtype))
 
     @unrolled
     def find(p: DirectArguments, line: Value, stop: Value) -> tuple[list[Value], list[Value]]:
@@ -100,16 +100,18 @@ def direct(spec: Direct) -> Callable[..., None]:
             if kept:
                 words = [word | (last >> (8 * across)) for word, last in zip(words, old[0], strict=True)]
             window = [words]
-        totals = [[bias] + [bias.like(0)] * (group * chains - 1) for _ in range(lines)]
+        first = instruction.first_sums(bias)
+        totals = [[first] + [first.like(0)] * (group * chains - 1) for _ in range(lines)]
         for index in range(taps * group):
             y, column = divmod(index // group, len(window))
             share = index % (group * chains)
             w = weights[index] if weights else weight(p, channel, index)
             for line, shares in enumerate(totals):
-                inputs = instruction.shifted(window[column][line * down + y])
+                inputs = window[column][line * down + y]
+                inputs = instruction.prepared(inputs) if spec.line_words else inputs
                 shares[share] = instruction.multiply_add(shares[share], inputs, w)
-        results = [[reduce(operator.add, shares) if chains > 1 else _bring_home(shares, depth)] for shares in totals]
-        pixels = [first + x for first in targets]
+        whole = [reduce(operator.add, shares) if chains > 1 else _bring_home(shares, depth) for shares in totals]
+        results, pixels = [[instruction.last_sums(total, bias)] for total in whole], [start + x for start in targets]
         Writer(spec.epilogue, p.epilogue).tile(results, pixels, channel, p.channels - channel)
         return window[len(window) - len(old) :]
 

@@ -8,12 +8,12 @@ from zoo_neon.kernels.epilogue import Writer
 from zoo_neon.kernels.operands import load_real, parameters_of
 from zoo_neon.kernels.staging import unrolled
 from zoo_neon.vectors.functions import BINARY, UNARY
-from zoo_neon.vectors.simd import at_most, branch, load
+from zoo_neon.vectors.simd import at_most, branch, joined, load, piece
 from zoo_neon.vectors.values import I64, Value
 
 
 def elementwise(spec: Elementwise) -> Callable[..., None]:
-    lanes = spec.lanes
+    lanes, width = spec.lanes, spec.lanes * spec.vectors
 
     @unrolled
     def find_row(p: ElementwiseArguments, row: Value) -> list[Value]:
@@ -48,12 +48,17 @@ def elementwise(spec: Elementwise) -> Callable[..., None]:
 
     @unrolled
     def compute(p: ElementwiseArguments, runs: list[Value], at: Value) -> None:
-        operands = [load_operand(p, index, runs[index], at) for index in range(len(spec.dtypes))]
-        value, own = operands[0], parameters_of(p.epilogue, "head", lanes)
+        starts = [at + vector * lanes for vector in range(spec.vectors)]
+        operands = [
+            joined([load_operand(p, index, runs[index], start) for start in starts])
+            for index in range(len(spec.dtypes))
+        ]
+        value, own = operands[0], parameters_of(p.epilogue, "head", operands[0].lanes)
         if spec.function:
             value = BINARY[spec.function](*operands) if operands[1:] else UNARY[spec.function](value, own.a, own.b)
         residual, out = (run + at * spec.epilogue.dtype.storage.itemsize for run in runs[2:])
-        Writer(spec.epilogue, p.epilogue, lanes).vector(value, out, residual, at, p.length - at)
+        row = [piece(value, vector, lanes) for vector in range(spec.vectors)]
+        Writer(spec.epilogue, p.epilogue, lanes).rows([row], [(out, residual)], at, p.length - at)
 
     def kernel(p: ElementwiseArguments, first_row: int, stop_row: int, first_column: int, stop_column: int) -> None:
         for row in range(first_row, stop_row):
@@ -62,7 +67,7 @@ def elementwise(spec: Elementwise) -> Callable[..., None]:
                 stop = min(first + p.block, p.length)
                 for column in range(first_column, stop_column):
                     runs = find_runs(p, starts, column)
-                    for at in range(first, stop, lanes):
+                    for at in range(first, stop, width):
                         compute(p, runs, at)
                 first = stop
 

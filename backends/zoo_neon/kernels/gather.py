@@ -9,7 +9,7 @@ from zoo_neon.contracts.gather import NEUTRAL, Gather, GatherArguments, GatherAx
 from zoo_neon.cpu import LANES
 from zoo_neon.kernels.epilogue import Writer
 from zoo_neon.kernels.long_sums import TERMS_PER_PART, add_part, no_parts, total_of
-from zoo_neon.kernels.operands import load_unscaled, parameters_of, scaled
+from zoo_neon.kernels.operands import load_unscaled, parameters_of, scaled, unscaled
 from zoo_neon.kernels.staging import unrolled
 from zoo_neon.vectors import simd
 from zoo_neon.vectors.functions import BINARY
@@ -101,6 +101,7 @@ def gather(spec: Gather) -> Callable[..., None]:
 
 def small_gather(spec: SmallGather) -> Callable[..., None]:
     function, lanes, (height, width) = spec.function, spec.lanes, spec.taps
+    step = lanes * spec.vectors
 
     def taps(axis: GatherAxis, output: Value, count: int) -> tuple[list[Value], list[Value]]:
         """Their positions and their weights."""
@@ -122,22 +123,26 @@ def small_gather(spec: SmallGather) -> Callable[..., None]:
             pixels.append(pixel if function == "blend" else simd.where((line | column) < 0, p.padding, pixel))
         return [pixels, [first * second for first, second in product(line_weights, column_weights)]]
 
+    def combined(p: GatherArguments, sources: list[list[Value]], offset: Value) -> Value:
+        (pixels, weights), parameters = sources, parameters_of(p.epilogue, "x", lanes)
+        values = [load_wide(start + offset, spec.dtype, lanes) for start in pixels]
+        if function == "max":
+            values = [reduce(BINARY["max"] if values[0].is_float else at_least, values)]
+        total, *others = (unscaled(value, spec.dtype, parameters) for value in values)
+        if function == "mean":
+            total = reduce(BINARY["add"], others, total) * weights[0]
+        elif others:
+            total *= weights[0]
+            for value, weight in zip(others, weights[1:], strict=True):
+                total = fma(value, weight, total)
+        return scaled(total, spec.dtype, parameters)
+
     @unrolled
     def combine(p: GatherArguments, sources: list[list[Value]], pixel: Value, channel: Value, count: Value) -> None:
-        (pixels, weights), parameters = sources, parameters_of(p.epilogue, "x", lanes)
-        offset = channel * spec.dtype.storage.itemsize
-        values = [load_unscaled(start + offset, spec.dtype, parameters, lanes) for start in pixels]
-        if function == "max" or len(values) == 1:
-            total = reduce(BINARY["max"], values)
-        elif function == "mean":
-            total = reduce(BINARY["add"], values) * weights[0]
-        else:
-            total = values[0] * weights[0]
-            for value, weight in zip(values[1:], weights[1:], strict=True):
-                total = fma(value, weight, total)
-        Writer(spec.epilogue, p.epilogue, lanes).tile(
-            [[scaled(total, spec.dtype, parameters)]], [pixel], channel, count
-        )
+        results = [
+            combined(p, sources, (channel + start) * spec.dtype.storage.itemsize) for start in range(0, step, lanes)
+        ]
+        Writer(spec.epilogue, p.epilogue, lanes).tile([results], [pixel], channel, count)
 
     def kernel(p: GatherArguments, first_line: int, stop_line: int, first_channel: int, stop_channel: int) -> None:
         for out_line in range(first_line, stop_line):
@@ -145,7 +150,7 @@ def small_gather(spec: SmallGather) -> Callable[..., None]:
             down = find_lines(p, out_line % p.down.length)
             for x in range(p.across.length):
                 sources = find_pixels(p, image, down, x)
-                for channel in range(first_channel, stop_channel, lanes):
+                for channel in range(first_channel, stop_channel, step):
                     combine(p, sources, out_line * p.across.length + x, channel, stop_channel - channel)
 
     return kernel

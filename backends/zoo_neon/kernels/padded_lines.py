@@ -18,7 +18,7 @@ from zoo_neon.kernels.staging import unrolled
 from zoo_neon.vectors import simd
 from zoo_neon.vectors.numbers import load_wide, sums_of
 from zoo_neon.vectors.simd import load
-from zoo_neon.vectors.values import I32, Value
+from zoo_neon.vectors.values import I8, I16, I32, Value
 
 _VECTOR = 4 * LANES  # bytes
 
@@ -89,6 +89,11 @@ def thin(spec: Thin) -> Callable[..., None]:
     step_bytes = (spec.outputs + spec.masks) * _VECTOR
     lanes_per_pixel = 1 << (spec.outputs - 1).bit_length()
 
+    def load_words(address: Value) -> Value:
+        if instruction.reads_shorts:
+            return load(address, I8, 2 * LANES).convert("zext", I16).view(I32, LANES)
+        return load(address, I32, LANES) if spec.whole_words else load_wide(address, instruction.dtype)
+
     @unrolled
     def start(p: LinesArguments, first: Value, channel: Value) -> Tile:
         return [[simd.constant(sums, 0, LANES)] * spec.outputs] * spec.pixels
@@ -100,11 +105,10 @@ def thin(spec: Thin) -> Callable[..., None]:
         weights = [load(own_weights + output * _VECTOR, kind, LANES) for output in range(spec.outputs)]
         updated = []
         for pixel, totals in enumerate(tile):
-            at = first + pixel * spec.spacing
-            words = load(at, I32, LANES) if spec.whole_words else load_wide(at, instruction.dtype)
+            words = load_words(first + pixel * spec.spacing)
             if spec.masks:
                 words = (words.view(I32) & load(own_weights + spec.outputs * _VECTOR, I32, LANES)).view(kind)
-            words = instruction.shifted(words)
+            words = instruction.prepared(words)
             updated.append([instruction.multiply_add(x, words, w) for x, w in zip(totals, weights, strict=True)])
         return updated
 

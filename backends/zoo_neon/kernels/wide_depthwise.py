@@ -31,7 +31,7 @@ def wide_depthwise(spec: WideDepthwise) -> Callable[..., None]:
             for column in range(columns):
                 x = left + column
                 source = address if inside else where((x >= 0) & (x < p.width), address, p.padding)
-                simd.store(target + column * _VECTOR, instruction.shifted(load_wide(source, dtype)))
+                simd.store(target + column * _VECTOR, instruction.prepared(load_wide(source, dtype)))
                 simd.prefetch(source + simd.CACHE_LINE, level=2)
                 address = simd.opaque(address + p.pitch)
 
@@ -39,9 +39,12 @@ def wide_depthwise(spec: WideDepthwise) -> Callable[..., None]:
 
     copy_inside, copy_at_edge = copier(True), copier(False)
 
+    def bias(p: DirectArguments, channel: Value) -> Value:
+        return load(p.epilogue.bias + channel * 4, sums, LANES)
+
     @unrolled
     def start(p: DirectArguments, channel: Value) -> list[Value]:
-        return [load(p.epilogue.bias + channel * 4, sums, LANES)] * pixels
+        return [instruction.first_sums(bias(p, channel))] * pixels
 
     @unrolled
     def add_line(totals: list[Value], line: Value, filters: Value) -> list[Value]:
@@ -56,7 +59,8 @@ def wide_depthwise(spec: WideDepthwise) -> Callable[..., None]:
 
     @unrolled
     def finish(p: DirectArguments, totals: list[Value], y: Value, x: Value, channel: Value) -> None:
-        rows, first = [[total] for total in totals], y * p.out_width + x
+        rows = [[instruction.last_sums(total, bias(p, channel))] for total in totals]
+        first = y * p.out_width + x
         Writer(spec.epilogue, p.epilogue).run(rows, first, p.out_width - x, channel, p.channels - channel)
 
     def kernel(

@@ -38,8 +38,9 @@ def winograd_input(spec: WinogradInput) -> Callable[..., None]:
 
     @unrolled
     def transform(p: WinogradInputArguments, pixels: list[Value], out: Value, channel: Value) -> None:
-        for position, value in _both_ways(matrix, lambda index: load_inputs(pixels[index] + channel * itemsize)):
-            simd.store(out + channel * out_itemsize + position * p.position_stride, value)
+        for first, line in _both_ways(matrix, lambda index: load_inputs(pixels[index] + channel * itemsize)):
+            for position, value in enumerate(line, first):
+                simd.store(out + channel * out_itemsize + position * p.position_stride, value)
 
     def kernel(p: WinogradInputArguments, first_tile: int, stop_tile: int, first: int, stop: int) -> None:
         for tile in range(first_tile, stop_tile):
@@ -57,10 +58,11 @@ def winograd_output(spec: WinogradOutput) -> Callable[..., None]:
     @unrolled
     def transform(p: WinogradOutputArguments, tile: Value, products: Value, channel: Value, count: Value) -> None:
         writer, bias = Writer(spec.epilogue, p.epilogue), load(p.epilogue.bias + channel * 4, sums, LANES)
-        for pixel, value in _both_ways(matrix, lambda index: load(products + index * p.position_stride, sums, LANES)):
+        for first, line in _both_ways(matrix, lambda index: load(products + index * p.position_stride, sums, LANES)):
             if dtype == DType.U8:
-                value = _without_gain(value, EXACT_TRANSFORMS[spec.tiling.side])
-            writer.tile([[value + bias]], [simd.table_entry(p.targets, tile * pixels + pixel)], channel, count)
+                line = [_without_gain(value, EXACT_TRANSFORMS[spec.tiling.side]) for value in line]
+            targets = [simd.table_entry(p.targets, tile * pixels + first + column) for column in range(len(line))]
+            writer.tile([[value + bias] for value in line], targets, channel, count)
 
     def kernel(p: WinogradOutputArguments, first_tile: int, stop_tile: int, first: int, stop: int) -> None:
         for tile in range(first_tile, stop_tile):
@@ -76,12 +78,12 @@ def _without_gain(sums: Value, transform: ExactTransform) -> Value:
     return (sums * pow(odd_part, -1, 2**32)) >> transform.spare_bits
 
 
-def _both_ways(matrix: Matrix, element: Callable[[int], Value]) -> Iterator[tuple[int, Value]]:
-    """matrix @ square @ matrix.T with each result's index, emitted a row at a time so that few registers are live."""
+def _both_ways(matrix: Matrix, element: Callable[[int], Value]) -> Iterator[tuple[int, list[Value]]]:
+    """matrix @ square @ matrix.T, a row at a time so that few registers are live, with its first result's index."""
     side = len(matrix[0])
     columns = [_times(matrix, [element(row * side + column) for row in range(side)]) for column in range(side)]
     for row, values in enumerate(zip(*columns, strict=True)):
-        yield from enumerate(_times(matrix, values), row * len(matrix))
+        yield row * len(matrix), _times(matrix, values)
 
 
 def _times(matrix: Matrix, values: Sequence[Value]) -> list[Value]:

@@ -44,13 +44,21 @@ def word_depth(filters: Tensor, dtype: DType) -> int:
     return depth if filters.shape[1] % depth == 0 else 1
 
 
-def pack_diagonals(weights: Weights, dtype: DType) -> Diagonals:
+def takes_line_words(filters: Tensor, dtype: DType) -> bool:
+    """Whether each line of a depthwise window is one word, as long as the weights fit signed bytes."""
+    by_words = instructions.for_words(dtype)
+    return by_words.takes_as_stored == DType.I8 and filters.shape[1] == 1 and 1 < filters.shape[3] < by_words.depth
+
+
+def pack_diagonals(weights: Weights, dtype: DType, slides: bool) -> Diagonals:
+    """`slides` is for a window that stays in registers, where a line of it can become a word."""
     filters = wide_values(weights.filters)
     channels, group, _, width = filters.shape
     by_words, depth = instructions.for_words(dtype), word_depth(weights.filters, dtype)
-    signed_bytes = by_words.takes_as_stored == DType.I8 and (filters.astype(np.int8) == filters).all()
-    line_words = bool(signed_bytes and group == 1 and 1 < width < by_words.depth)
-    instruction = by_words if line_words or depth > 1 else instructions.for_widened(dtype)
+    line_words = bool(
+        slides and takes_line_words(weights.filters, dtype) and (filters.astype(np.int8) == filters).all()
+    )
+    instruction = by_words if line_words or depth > 1 else instructions.for_depthwise(dtype)
     bias = pack_bias(weights, filters, instruction.input_shift)
 
     if line_words:
@@ -59,6 +67,8 @@ def pack_diagonals(weights: Weights, dtype: DType) -> Diagonals:
     elif depth > 1:
         channels_last = np.ascontiguousarray(weights.filters.read().transpose(0, 2, 3, 1))
         filters, group = channels_last.view(np.int32).transpose(0, 3, 1, 2), group // depth
+    else:
+        filters = filters.astype(np.float32)
     taps = math.prod(filters.shape[2:])
 
     # Diagonal d of a lane has the weights from that lane's word to output channel lane ^ (d * depth).

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from zoo.graph import DType
+from zoo.graph import DType, Tensor
 from zoo_neon import instructions
 from zoo_neon.cpu import LANES
 from zoo_neon.instructions import Lanewise
@@ -22,10 +22,20 @@ class ThinFilters(NamedTuple):
     nbytes: int
 
 
+def thin_instruction(filters: Tensor, dtype: DType) -> tuple[Lanewise, int]:
+    """With the inputs that each of its lanes takes."""
+    if (depth := stored_depth(filters, dtype)) > 1:
+        return instructions.for_words(dtype), depth
+    if dtype == DType.U8 and (on_shorts := instructions.for_shorts()):
+        return on_shorts, on_shorts.depth
+    return instructions.for_widened(dtype), 1
+
+
 def pack_thin(weights: Weights, dtype: DType) -> ThinFilters:
-    filters, depth = wide_values(weights.filters), stored_depth(weights.filters, dtype)
-    instruction = instructions.for_words(dtype) if depth > 1 else instructions.for_widened(dtype)
-    stored = weights.filters.read() if depth > 1 else filters
+    filters, (instruction, depth) = wide_values(weights.filters), thin_instruction(weights.filters, dtype)
+    stored = filters
+    if depth > 1:
+        stored = filters.astype(np.int16) if instruction.reads_shorts else weights.filters.read()
     outputs, _, height, _ = filters.shape
     lines = stored.transpose(2, 0, 3, 1).reshape(height, outputs, -1)
     lines = np.ascontiguousarray(lines).view(f"i{stored.itemsize}")

@@ -5,6 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from zoo.graph import DType, Quantization, Tensor, TensorType, decode, fixed_point
+from zoo_neon.contracts import SLACK
+from zoo_neon.contracts.epilogue import FRACTION_BITS, MARGIN
 from zoo_neon.packing.block import Packed
 
 _LARGEST_PLAIN_SUM = 1 << 30  # up to here, requantizing cannot overflow 32 bits
@@ -31,6 +33,9 @@ class Bias(NamedTuple):
     multipliers: Packed = 0
     shifts: Packed = 0
     late: Packed = 0
+    slopes: Packed = 0
+    intercepts: Packed = 0
+    intercepts_if_negative: Packed = 0
     amplifies: bool = False
 
 
@@ -53,8 +58,8 @@ class TailRows(NamedTuple):
     pitch: int = 0
 
 
-def pack_tail(constants: tuple[Tensor | bytes, ...]) -> TailRows:
-    rows = [wide_values(x).ravel() if isinstance(x, Tensor) else np.frombuffer(x, np.float32) for x in constants]
+def pack_tail(constants: tuple[Tensor, ...]) -> TailRows:
+    rows = [decode(x.read(), x.type).ravel() for x in constants]
     length = max(map(len, rows))
     return TailRows(np.stack([np.pad(row, (0, length - len(row))) for row in rows]), 4 * length)
 
@@ -78,4 +83,18 @@ def pack_bias(weights: Weights, filters: np.ndarray, input_shift: int = 0) -> Bi
     largest_sums = max(zero_point, 255 - zero_point) * np.abs(filters).sum(within_filter, np.int64)
     if (largest_sums + np.abs(bias.astype(np.int64))).max() >= _LARGEST_PLAIN_SUM:
         return Bias(correction.astype(np.int32), multipliers, shifts, late=bias)
-    return Bias((correction + bias).astype(np.int32), multipliers, shifts, amplifies=bool(shifts.min() <= 0))
+    values, amplifies = (correction + bias).astype(np.int32), bool(shifts.min() <= 0)
+    slopes, intercepts, if_negative = _lines(multipliers, shifts)
+    return Bias(values, multipliers, shifts, 0, slopes, intercepts, if_negative, amplifies)
+
+
+def _lines(multipliers: np.ndarray, shifts: np.ndarray) -> list[np.ndarray]:
+    """Requantizing rounds twice, which comes to rounding once after a small step away from zero.
+
+    The lanes past the last channel get a flat line, whose estimates are never in doubt.
+    """
+    slopes = np.pad(np.ldexp(multipliers.astype(np.float64), -31 - shifts), (0, SLACK // 4))
+    steps = np.pad(np.where(shifts > 0, np.ldexp(0.5, -shifts), 0), (0, SLACK // 4))
+    one = 1 << FRACTION_BITS
+    lines = slopes * one, (0.5 + steps) * one + MARGIN, (0.5 - steps) * one + MARGIN
+    return [values.astype(np.float32) for values in lines]

@@ -1,7 +1,6 @@
 """A group's activations, residual and rounding, as `kernels.epilogue` is told them."""
 
 import math
-from array import array
 from collections.abc import Sequence
 from functools import lru_cache
 
@@ -9,13 +8,13 @@ import numpy as np
 
 from zoo.backend import Group
 from zoo.graph import DType, Quantization, Tensor, TensorType, encode, ops
-from zoo_neon.contracts.epilogue import ROLES, Epilogue, EpilogueArguments, Parameters, TailStep
+from zoo_neon.contracts.epilogue import LAYOUT, ROLES, TAIL_ROLES, Epilogue, EpilogueArguments, Parameters, TailStep
 from zoo_neon.packing.weights import Bias, TailRows, pack_tail
 from zoo_neon.planning.addresses import NOWHERE, Place
 from zoo_neon.planning.context import Context
 
 _NO_BIAS = Bias()
-_NO_PARAMETERS = array("f", Parameters()).tobytes()
+_NO_PARAMETERS = LAYOUT.pack(*Parameters())
 
 
 class EpiloguePlan:
@@ -24,6 +23,7 @@ class EpiloguePlan:
     ) -> None:
         """`tensors` has those of the `ROLES` that there are, and `dtype` is the output's."""
         self._dtype, self._bias, self._discard = dtype, bias, context.space.discard
+        tensors |= zip(TAIL_ROLES, tail, strict=False)
         parameters = {role: found for role, x in tensors.items() if x and (found := _parameters(x))}
         for role, follower in (("head", "before"), ("add", "after")):
             x, clip = tensors.get(role), tensors.get(follower)
@@ -35,10 +35,12 @@ class EpiloguePlan:
         self._before, self._after = _function(tensors.get("before")), _function(tensors.get("after"))
         self._residual = tensors.get("add") is not None
         self._signed = bool(bias.multipliers) and parameters["head"].low < 0
-        stored = [array("f", parameters[role]).tobytes() if role in parameters else _NO_PARAMETERS for role in ROLES]
+        roles = ROLES[: ROLES.index(TAIL_ROLES[0]) + len(tail)]
+        stored = [_stored(parameters[role]) if role in parameters else _NO_PARAMETERS for role in roles]
         self._parameters = context.space.constant(b"".join(stored))
         self._tail = tuple(map(_tail_step, tail))
-        self._tail_rows = context.packed(pack_tail, tuple(map(_tail_constants, tail))) if tail else TailRows()
+        constants = tuple(x for node in tail for x in node.inputs if not x.batched)
+        self._tail_rows = context.packed(pack_tail, constants) if constants else TailRows()
         self.needs_channels = any(step.operand == "channels" for step in self._tail)
 
     @classmethod
@@ -83,6 +85,9 @@ class EpiloguePlan:
             bias.multipliers,
             bias.shifts,
             bias.late,
+            bias.slopes,
+            bias.intercepts,
+            bias.intercepts_if_negative,
             *self._tail_rows,
         )
 
@@ -102,21 +107,18 @@ def _tail_step(node: Tensor) -> TailStep:
     return TailStep(node.op.function, "scalar" if is_scalar else "channels", not node.inputs[0].batched)
 
 
-def _tail_constants(node: Tensor) -> Tensor | bytes:
-    if isinstance(node.op, ops.Unary):
-        return array("f", _unary_constants(node.op)).tobytes()
-    return next(x for x in node.inputs if not x.batched)
-
-
-def _unary_constants(op: ops.Unary) -> tuple[float, float]:
-    return op.a, _minus_one_to_the(op.a) if op.function == "power" else op.b
+def _stored(parameters: Parameters) -> bytes:
+    zero_point = int(parameters.zero_point)
+    lowest, highest = (int(level) + zero_point for level in (parameters.low, parameters.high))
+    words = zero_point * 0x00010001, lowest * 0x01010101, highest * 0x01010101
+    return LAYOUT.pack(*parameters[: -len(words)], *words)
 
 
 def _parameters(x: Tensor) -> Parameters | None:
     """None where it has neither a function's nor a quantization's."""
     op, quantization = x.op, x.type.quantization
     if isinstance(op, ops.Unary):
-        a, b = _unary_constants(op)
+        a, b = op.a, _minus_one_to_the(op.a) if op.function == "power" else op.b
     elif isinstance(op, ops.Softmax):
         a, b = op.beta, 0
     elif isinstance(op, ops.Attention):

@@ -2,6 +2,7 @@
 
 from zoo.backend import Group, fuse
 from zoo.graph import DType, Graph, Tensor, ops
+from zoo_neon.contracts.epilogue import TAIL_ROLES
 from zoo_neon.planning.context import Context
 from zoo_neon.planning.layers.amx import AmxConvolution, choose_amx
 from zoo_neon.planning.layers.base import Layer
@@ -16,13 +17,12 @@ from zoo_neon.planning.layers.products import BatchedProduct, BlockedAttention
 from zoo_neon.planning.layers.rows import AlongRows
 from zoo_neon.planning.layers.winograd import Winograd, choose_tiling
 
-LONGEST_TAIL = 6
 _PRODUCTS = ops.Filter | ops.MatMul | ops.BatchMatMul | ops.Attention
 _TAKE_EPILOGUES = _PRODUCTS | ops.Normalize | ops.Pool | ops.Resize | ops.Unary | ops.Binary
 
 
 def lower(region: Graph, context: Context) -> list[Layer]:
-    groups = fuse(region, lambda node: isinstance(node.op, _TAKE_EPILOGUES), LONGEST_TAIL)
+    groups = fuse(region, lambda node: isinstance(node.op, _TAKE_EPILOGUES), len(TAIL_ROLES), quantized_tails=True)
     # A first layer that can read an NCHW input takes the transpose with it.
     transposes = {stem: node for node in region.nodes if (stem := _stem_behind(node, region, context))}
     return [

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from zoo.backend import View, ceil_div, row_major_strides
+from zoo.backend import View, ceil_div, round_up, row_major_strides
 from zoo.graph import DType, Shape, Tensor, ops
 from zoo_neon.contracts.elementwise import FEW_LANES, Elementwise, ElementwiseArguments, Operand, Spacing
 from zoo_neon.contracts.transpose import Matrices, Transpose, TransposeArguments
@@ -22,6 +22,7 @@ from zoo_neon.planning.tasks import Call, Stage, side_by_side, split
 LONGEST_RUN = 4096  # axes are joined up to this length, which leaves others for threads to share
 SHORTEST_RUN = 64  # and always up to this
 STRIDED_BLOCK = 64  # of a transpose's run, whose cache lines the next column reads again
+MOST_PADDING = 1.2  # of a run, as a multiple of what single vectors would cover
 CYCLES_PER_RUN = CYCLES_PER_VECTOR = 3
 
 
@@ -63,7 +64,9 @@ def elementwise(
     if context.any_size:
         kernel = any_size_kernels(dtypes, epilogue, function, context)[lanes if lanes == FEW_LANES else LANES]
     else:
-        kernel = context.space.kernel(Elementwise(dtypes, epilogue.spec(run.size, lanes), function, spacings, lanes))
+        vectors = vectors_for(run.size) if lanes == LANES and "strided" not in spacings else 1
+        spec = epilogue.spec(run.size, vectors * lanes)
+        kernel = context.space.kernel(Elementwise(dtypes, spec, function, spacings, lanes, vectors))
 
     x, y, added, result = map(Operand, [view.start for view in views], columns.strides, run.strides)
     offsets = context.space.constant(_offsets(outer))
@@ -120,6 +123,12 @@ def any_size_kernels(
 def lanes_for(length: int) -> int:
     """The narrowest vector that holds a run, or else the widest."""
     return next((lanes for lanes in (FEW_LANES, 2 * FEW_LANES) if length <= lanes <= LANES), LANES)
+
+
+def vectors_for(length: int) -> int:
+    """How many to take at a time along a run: the most that waste little at its end."""
+    most = round_up(length, LANES) * MOST_PADDING
+    return next(vectors for vectors in (4, 3, 2, 1) if round_up(length, vectors * LANES) <= most)
 
 
 def _spacing(view: TypedView, stride: int) -> Spacing:

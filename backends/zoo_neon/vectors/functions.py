@@ -2,16 +2,15 @@
 
 import math
 from collections.abc import Callable, Sequence
+from itertools import repeat
 
 from zoo.graph import DType
 from zoo_neon import cpu
-from zoo_neon.vectors.numbers import narrow, widen
-from zoo_neon.vectors.simd import at_least, at_most, clamp, constant, fma, is_nan, lanewise, where
+from zoo_neon.vectors.numbers import ROUNDER, ROUNDER_BITS, narrow, widen
+from zoo_neon.vectors.simd import at_least, at_most, clamp, constant, fma, in_registers, is_nan, joined, lanewise, where
 from zoo_neon.vectors.values import F32, I8, I16, I32, Value, call
 
-ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in a float's low bits
 LOG2_E = 1 / math.log(2)
-_ROUNDER_BITS = 0x4B400000
 _ROOT_HALF_BITS = 0x3F3504F3
 _LN2_HIGH = 355 / 512  # few enough bits that whole multiples of it are exact
 _LN2_LOW = math.log(2) - _LN2_HIGH
@@ -35,6 +34,9 @@ def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
 
 def _avx512(name: str, x: Value, operand: Value) -> Value:
     """An instruction on every lane. Vectors of each width must use it, or results would depend on the width."""
+    if x.lanes > cpu.LANES:
+        operands = in_registers(operand) if operand.lanes else repeat(operand)
+        return joined([_avx512(name, *pair) for pair in zip(in_registers(x), operands, strict=False)])
     options = [constant(I16, -1), constant(I32, _CURRENT_ROUNDING)] if x.lanes == 16 else [constant(I8, -1)]
     return call(f"llvm.x86.avx512.mask.{name}.ps.{32 * x.lanes}", x.type, x, operand, x, *options)
 
@@ -67,7 +69,7 @@ def _times_power_of_two(x: Value, n: Value) -> Value:
     """Overflows and underflows where the true product does."""
     if _HAS_SCALEF:
         return _avx512("scalef", x, n)
-    n = (n + ROUNDER).view(I32) - _ROUNDER_BITS
+    n = (n + ROUNDER).view(I32) - ROUNDER_BITS
     half = n >> 1
     return x * ((half + 127) << 23).view(F32) * ((n - half + 127) << 23).view(F32)
 

@@ -9,7 +9,10 @@ from zoo_neon import cpu
 from zoo_neon.cpu import LANES
 from zoo_neon.vectors import simd
 from zoo_neon.vectors.simd import load, where
-from zoo_neon.vectors.values import BF16, F16, F32, I1, I8, I16, I32, I64, Value, call, shaped
+from zoo_neon.vectors.values import BF16, F16, F32, I8, I16, I32, Value
+
+ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in a float's low bits
+ROUNDER_BITS = 0x4B400000
 
 _STORED = {DType.F32: F32, DType.BF16: I16, DType.F16: I16, DType.U8: I8}
 _CONVERTS_F16 = cpu.ARM or cpu.has("f16c")
@@ -46,11 +49,11 @@ def widen(stored: Value, dtype: DType) -> Value:
 
 
 def narrow(wide: Value, dtype: DType) -> Value:
-    """The reverse of `widen`, as `zoo.graph.encode` rounds."""
+    """The reverse of `widen` for floats, as `zoo.graph.encode` rounds."""
     if dtype == DType.F32:
         return wide
-    if dtype == DType.U8:
-        return wide.convert("trunc", I8)
+    if wide.lanes > LANES:
+        return simd.joined([narrow(vector, dtype) for vector in simd.in_registers(wide)])
     if dtype == DType.F16:
         size = simd.lanewise("fabs", wide)
         wide = where((size >= _F16_OVERFLOW) & (size < math.inf), math.nan, wide)
@@ -84,21 +87,3 @@ def _narrow_f16(wide: Value) -> Value:
     is_subnormal = size < _EXTRA_EXPONENT_BIAS + (_F16_SMALLEST_NORMAL << _EXTRA_FRACTION_BITS)
     magnitude = where(simd.is_nan(wide), _F16_NAN, where(is_subnormal, subnormal, normal))
     return (magnitude | ((wide.view(I32) >> 16) & _F16_SIGN)).convert("trunc", I16)
-
-
-def rounded_high_product(x: Value, multiplier: Value) -> Value:
-    """(x * multiplier + 2^30) >> 31, on int32 lanes."""
-    if cpu.ARM:
-        return call("llvm.aarch64.neon.sqrdmulh.v4i32", x.type, x, multiplier)
-
-    def even_lanes(value: Value) -> Value:
-        """Spelt so that their product is x86's multiply of the even lanes into 64 bits."""
-        return (value.view(I64, LANES // 2) << 32) >> 32
-
-    def product(lanes: list[int]) -> Value:
-        return even_lanes(x.shuffle(lanes)) * even_lanes(multiplier.shuffle(lanes)) + (1 << 30)
-
-    even = product(list(range(LANES))) >> 31
-    odd = product([lane | 1 for lane in range(LANES)]) << 1
-    is_even = Value(shaped(I1, LANES)([1, 0] * (LANES // 2)))
-    return where(is_even, even.view(I32, LANES), odd.view(I32, LANES))

@@ -7,9 +7,10 @@ from typing import Any
 from llvmlite import ir
 
 from zoo_neon import cpu
-from zoo_neon.vectors.values import I8, I32, I64, VOID, Value, builder, call, shaped
+from zoo_neon.vectors.values import F32, I1, I8, I16, I32, I64, VOID, Value, builder, call, shaped
 
 CACHE_LINE = 64  # bytes
+_ITEMSIZES = {I8: 1, I16: 2, I32: 4, F32: 4}
 
 
 def constant(element: ir.Type, value: float, lanes: int = 0) -> Value:
@@ -57,18 +58,25 @@ def store(address: Value, value: Value, count: Value | None = None) -> None:
     if count is None:
         builder().store(value.llvm, pointer(address, value.type), align=1)
     elif cpu.VECTORS is cpu.AVX512:
-        _store_masked(address, value, count)
+        arguments = value, Value(pointer(address, I8)), constant(I32, 1), first_lanes(count, value.lanes)
+        call(f"llvm.masked.store.{suffix(value)}.p0", VOID, *arguments)
     else:  # masks are slow or emulated
         with builder().if_else((count >= value.lanes).llvm, likely=True) as (whole, part):
             with whole:
                 store(address, value)
             with part:
-                _store_masked(address, value, count)
+                _store_in_pieces(address, value, at_least(count, 0))
 
 
-def _store_masked(address: Value, value: Value, count: Value) -> None:
-    arguments = value, Value(pointer(address, I8)), constant(I32, 1), first_lanes(count, value.lanes)
-    call(f"llvm.masked.store.{suffix(value)}.p0", VOID, *arguments)
+def _store_in_pieces(address: Value, value: Value, count: Value) -> None:
+    """One piece for each bit of `count`, which is less than the lanes."""
+    itemsize = _ITEMSIZES[value.element]
+    copy = stack_memory(max(8, value.lanes * itemsize))
+    store(copy, value)
+    for bit in reversed(range((value.lanes - 1).bit_length())):
+        with builder().if_then(((count & 1 << bit) > 0).llvm):
+            done = (count & -(2 << bit)) * itemsize
+            store(address + done, load(copy + done, value.element, 1 << bit))
 
 
 def lane_numbers(lanes: int) -> Value:
@@ -76,7 +84,15 @@ def lane_numbers(lanes: int) -> Value:
 
 
 def first_lanes(count: Value, lanes: int) -> Value:
-    return lane_numbers(lanes) < count.convert("trunc", I32)
+    if lanes <= cpu.LANES:
+        return lane_numbers(lanes) < count.convert("trunc", I32)
+    # More than a vector of numbers would have to be compared, so the mask is made of an integer's bits.
+    bits = where(count < lanes, (count.like(1) << at_least(count, 0)) - 1, -1)
+    return (bits.convert("trunc", ir.IntType(lanes)) if lanes < 64 else bits).view(I1, lanes)
+
+
+def any_lane(condition: Value) -> Value:
+    return call(f"llvm.vector.reduce.or.{suffix(condition)}", I1, condition)
 
 
 def across_lanes(vector: Value, combine: Callable[[Value, Value], Value]) -> Value:
@@ -103,6 +119,17 @@ def joined(vectors: list[Value]) -> Value:
         pairs = zip(vectors[::2], [*vectors[1::2], vectors[-1]], strict=False)
         vectors = [first.shuffle(range(2 * first.lanes), second) for first, second in pairs]
     return vectors[0]
+
+
+def piece(vector: Value, index: int, lanes: int) -> Value:
+    """The reverse of `joined`."""
+    return vector.shuffle(range(index * lanes, (index + 1) * lanes))
+
+
+def in_registers(vector: Value) -> list[Value]:
+    """A long vector of 32-bit lanes, in the pieces that the CPU's own instructions take."""
+    lanes = min(vector.lanes, cpu.LANES)
+    return [piece(vector, index, lanes) for index in range(vector.lanes // lanes)]
 
 
 def transposed(rows: list[Value]) -> list[Value]:
@@ -139,10 +166,10 @@ def where(condition: Value, yes: Any, no: Any) -> Value:
     return Value(builder().select(condition.llvm, model.like(yes).llvm, model.like(no).llvm))
 
 
-def branch(condition: Value, yes: Callable[[], Any], no: Callable[[], Any]) -> Any:
+def branch(condition: Value, yes: Callable[[], Any], no: Callable[[], Any], likely: bool | None = None) -> Any:
     """As `where`, but only the chosen side runs. Both give a value, or nested lists of them."""
     results, blocks = [], []
-    with builder().if_else(condition.llvm) as sides:
+    with builder().if_else(condition.llvm, likely) as sides:
         for side, emit in zip(sides, (yes, no), strict=True):
             with side:
                 results.append(emit())

@@ -7,7 +7,7 @@ from zoo.backend import Group, ceil_div, round_up
 from zoo.graph import DType, Tensor, ops
 from zoo_neon.contracts.direct import Direct, DirectArguments, WideDepthwise, WideDepthwiseArguments
 from zoo_neon.cpu import LANES, VECTORS
-from zoo_neon.packing.channelwise import pack_diagonals, word_depth
+from zoo_neon.packing.channelwise import pack_diagonals, takes_line_words, word_depth
 from zoo_neon.packing.weights import Weights
 from zoo_neon.planning.addresses import Address, Place
 from zoo_neon.planning.context import Context
@@ -32,9 +32,9 @@ class LanePerChannel(Channelwise):
     channel_unit = LANES
     kernel: Address
 
-    def __init__(self, group: Group, context: Context) -> None:
+    def __init__(self, group: Group, context: Context, slides: bool) -> None:
         super().__init__(group, context)
-        self.packed = packed = context.packed(pack_diagonals, Weights.of(self.node), self.x.dtype)
+        self.packed = packed = context.packed(pack_diagonals, Weights.of(self.node), self.x.dtype, slides)
         self.epilogue = EpiloguePlan.of(group, context, packed.bias)
         self.windows, self.weights, self.weight_bytes = Windows.of_conv(self.node), packed.weights, packed.nbytes
         self.cycles = self.node.multiplies / LANES / packed.depth * CYCLES_PER_MULTIPLY
@@ -93,7 +93,7 @@ class DirectConvolution(LanePerChannel):
         return (group == 1 or (narrow and beats_gemm)) and taps * group // depth <= MOST_UNROLLED_MULTIPLIES
 
     def __init__(self, group: Group, context: Context) -> None:
-        super().__init__(group, context)
+        super().__init__(group, context, slides=True)
         op, (channels, group_size, height, width) = self.node.op, self.node.inputs[1].shape
         assert isinstance(op, ops.Conv)
         packed = self.packed
@@ -134,12 +134,16 @@ class WideDepthwiseConvolution(LanePerChannel):
         x, filters, _ = node.inputs
         if not node.is_depthwise or x.shape[3] != node.shape[3] or max(node.op.window(filters.shape)) > WIDEST_REACH:
             return False
-        has_line_words = x.dtype == DType.U8 and filters.shape[3] < 4
-        is_wide = math.prod(filters.shape[2:]) > LONGEST_CHAIN or node.op.dilation != (1, 1)
-        return is_wide and max(node.op.stride) <= 2 and not has_line_words
+        if node.op.dilation != (1, 1):
+            return max(node.op.stride) <= 2
+        if takes_line_words(filters, x.dtype):
+            return False
+        if x.dtype == DType.U8 and node.op.stride == (1, 1):  # its taller tile hides the long epilogue
+            return True
+        return math.prod(filters.shape[2:]) > LONGEST_CHAIN and max(node.op.stride) <= 2
 
     def __init__(self, group: Group, context: Context) -> None:
-        super().__init__(group, context)
+        super().__init__(group, context, slides=False)
         op, filters = self.node.op, self.node.inputs[1].shape
         assert isinstance(op, ops.Conv)
         pixels = max(FEWEST_PIXELS, min(MOST_PIXELS, VECTORS.registers - filters[3] - 2))

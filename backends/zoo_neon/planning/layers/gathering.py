@@ -2,7 +2,7 @@
 
 import math
 
-from zoo.backend import Group, ceil_div, round_up
+from zoo.backend import Group, ceil_div
 from zoo.graph import DType, ops, resize_taps
 from zoo_neon.contracts import Spec
 from zoo_neon.contracts.gather import NEUTRAL, Gather, GatherArguments, GatherAxis, GatherFunction, SmallGather
@@ -13,11 +13,10 @@ from zoo_neon.planning.addresses import Place
 from zoo_neon.planning.context import Context
 from zoo_neon.planning.epilogue import EpiloguePlan
 from zoo_neon.planning.layers.channelwise import Channelwise
-from zoo_neon.planning.strided import lanes_for
+from zoo_neon.planning.strided import lanes_for, vectors_for
 from zoo_neon.planning.tasks import Call, Task
 from zoo_neon.planning.windows import Axis, Windows
 
-MOST_PADDED_CHANNELS = 1.2  # as a multiple of those that single vectors would cover
 VECTORS_FOR_ANY_CHANNELS = 2
 MOST_UNROLLED_TAPS = 9
 CYCLES_PER_TAP = 1.5  # of one vector
@@ -47,10 +46,12 @@ class Gathering(Channelwise):
         self.padding = context.filled(x, NEUTRAL[function], x.shape[-1] * x.dtype.storage.itemsize)
         spec: Spec
         if unrolls:
-            self.channel_unit = lanes = lanes_for(x.shape[-1])
-            spec = SmallGather(x.dtype, self.epilogue.spec(channels, lanes), function, (down.taps, across.taps), lanes)
+            lanes, vectors = lanes_for(x.shape[-1]), vectors_for(x.shape[-1])
+            self.channel_unit = lanes * vectors
+            epilogue = self.epilogue.spec(channels, self.channel_unit)
+            spec = SmallGather(x.dtype, epilogue, function, (down.taps, across.taps), lanes, vectors)
         else:
-            vectors = _vectors(channels) if channels else VECTORS_FOR_ANY_CHANNELS
+            vectors = vectors_for(channels) if channels else VECTORS_FOR_ANY_CHANNELS
             self.channel_unit = vectors * LANES
             spec = Gather(x.dtype, self.epilogue.spec(channels, self.channel_unit), function, vectors)
         self.kernel = context.space.kernel(spec)
@@ -120,11 +121,6 @@ class AnyDepthwise(Gathering):
         bias, self.filters = context.packed(pack_depthwise, Weights.of(self.node))
         self.windows = Windows.of_conv(self.node)
         self.prepare("depthwise", _regular(self.windows.down), _regular(self.windows.across), self.x.shape[-1], bias)
-
-
-def _vectors(channels: int) -> int:
-    most = round_up(channels, LANES) * MOST_PADDED_CHANNELS
-    return next(vectors for vectors in (4, 2, 1) if round_up(channels, vectors * LANES) <= most)
 
 
 def _regular(axis: Axis, counted_padding: ops.Pair = (0, 0)) -> GatherAxis:

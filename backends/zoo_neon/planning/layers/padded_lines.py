@@ -12,9 +12,8 @@ from zoo_neon import instructions
 from zoo_neon.contracts.padded_lines import Images, LinesArguments, PaddedBlock, Stem, Thin
 from zoo_neon.cpu import LANES, VECTORS
 from zoo_neon.instructions import Lanewise
-from zoo_neon.packing.channelwise import stored_depth
 from zoo_neon.packing.panels import pack_panels
-from zoo_neon.packing.thin import pack_thin
+from zoo_neon.packing.thin import pack_thin, thin_instruction
 from zoo_neon.packing.weights import Weights
 from zoo_neon.planning.addresses import Address, Place
 from zoo_neon.planning.context import Context
@@ -200,7 +199,7 @@ def _thin_cost(node: Tensor) -> float:
     assert isinstance(node.op, ops.Conv)
     x, filters, _ = node.inputs
     outputs, inputs, height, width = filters.shape
-    steps = height * ceil_div(width * inputs, LANES * stored_depth(filters, x.dtype))
+    steps = height * ceil_div(width * inputs, LANES * thin_instruction(filters, x.dtype)[1])
     down, across = node.op.stride
     copied_lines = ((BLOCK_LINES - 1) * down + height) / BLOCK_LINES
     copied_vectors = copied_lines * across * inputs * x.dtype.storage.itemsize / (4 * LANES)
