@@ -109,7 +109,7 @@ def test_a_label_that_the_output_cannot_encode_is_escaped(cli):
         (f"run nothing {PHOTO}", 1, "no model 'nothing'"),
         ("run resnext50 missing.jpg", 1, "missing.jpg"),
         (f"run {PHOTO} tiny", 2, "Name a model first"),
-        (f"run tiny {'long' * 99}.jpg", 1, "longlong.jpg"),
+        (f"run tiny {'long' * 99}.jpg", 1, "too long"),
         (f"run resnext50.acl {PHOTO} empty", 1, "no photos in 'empty'"),
         ("run tiny", 2, "Give tiny photos"),
         ("run tiny empty", 1, "no photos in 'empty'"),

@@ -24,6 +24,16 @@ def reading(remedy: str = "Check the path and its permissions.") -> Iterator[Non
         raise Error(f"Cannot read {cause}. {remedy}") from None
 
 
+@reading()
+def is_missing(path: str | os.PathLike[str]) -> bool:
+    """From Python 3.14 on, `Path.exists` would say the same of a path that is refused, such as for its permissions."""
+    try:
+        Path(path).stat()
+    except (FileNotFoundError, NotADirectoryError, ValueError):
+        return True
+    return False
+
+
 def new_sha256(contents: bytes | bytearray | memoryview = b"") -> "HASH":
     import hashlib  # only now, since it loads OpenSSL, which a warm start does not need
 

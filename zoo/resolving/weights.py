@@ -14,7 +14,7 @@ from zoo.catalogue import store
 from zoo.catalogue.classes import fit_classes
 from zoo.catalogue.network import ModelSpec, Network
 from zoo.errors import Error
-from zoo.host.files import file_hash
+from zoo.host.files import file_hash, is_missing
 from zoo.quantization.folder import read_int8, read_quantized, stored_calibration
 from zoo.quantization.record import read_shipped
 from zoo.resolving.names import (
@@ -87,7 +87,7 @@ def _reader(network: Network, weights: Weights) -> Reader:
     if isinstance(weights, Mapping):
         return partial(read_mapping, weights)
     if path := weights_path(weights):
-        if not path.exists():
+        if is_missing(path):
             raise Error(f'There is no file or folder {str(path)!r}. Check weights=, or use "random" to time the model.')
         inside = sorted(file.name for suffix in CHECKPOINT_SUFFIXES for file in path.glob(f"*{suffix}"))
         if inside and not any(path.glob("*.npy")):

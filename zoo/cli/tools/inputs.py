@@ -9,6 +9,7 @@ import numpy as np
 
 from zoo import limits
 from zoo.errors import Error
+from zoo.host.files import is_missing
 from zoo.model import Model
 from zoo.signature import Port, Signature
 from zoo.vision.folders import find_photos, require_photos
@@ -25,7 +26,7 @@ def are_photos(paths: Sequence[str]) -> bool:
 
 def require_files(paths: Sequence[str]) -> None:
     """Before the model loads, which can take a download."""
-    if missing := [repr(path) for path in paths if not Path(path).exists()]:
+    if missing := [repr(path) for path in paths if is_missing(path)]:
         raise Error(f"There is no file or folder {' or '.join(missing)}. Check the path.")
 
 
