@@ -43,13 +43,14 @@ class Region(Executable):
         self._weights = WeightStore(lambda: weights_key(graph, settings), shared.blocks)
         self._runners: dict[tuple[int, bool], Runner] = {}  # by batch, and whether it is a draft
         self._runs = 0
+        self._output_items = [(x.shape[1:], x.dtype.storage) for x in graph.outputs]
         self._runner(1, draft=settings.any_size)
 
     def run(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
         self._runs += 1
         runner, ends = self._attached(inputs, draft=self.settings.any_size and self._runs <= RUNS_OF_A_DRAFT)
         runner.run(runner.schedule.step_starts[0], runner.schedule.step_starts[-1])
-        return ends[len(inputs) :]
+        return list(ends[len(inputs) :])
 
     def time_steps(self, inputs: Sequence[np.ndarray]) -> list[float]:
         runner, _ends = self._attached(inputs, draft=self.settings.any_size)  # the plan that `steps` shows
@@ -66,12 +67,12 @@ class Region(Executable):
         self._runners, self._workspace = {}, Workspace()
         self._weights = WeightStore(lambda: None, WeakSet())
 
-    def _attached(self, inputs: Sequence[np.ndarray], draft: bool) -> tuple[Runner, list[np.ndarray]]:
+    def _attached(self, inputs: Sequence[np.ndarray], draft: bool) -> tuple[Runner, Sequence[np.ndarray]]:
         batch = len(inputs[0])
         runner = self._runner(batch, draft)
-        outputs = [padded_empty((batch, *x.shape[1:]), x.dtype.storage) for x in self.graph.outputs]
-        ends = [*map(safe_to_overread, inputs), *outputs]
-        runner.attach(ends)
+        outputs = [padded_empty((batch, *shape), dtype) for shape, dtype in self._output_items]
+        ends, addresses = zip(*map(safe_to_overread, inputs), *outputs, strict=True)
+        runner.attach(addresses)
         return runner, ends
 
     def _runner(self, batch: int, draft: bool) -> Runner:

@@ -49,6 +49,8 @@ class Program:
         # An output that is an input, a constant or a repeat of another output needs an array of its own.
         computed = set(graph.nodes)
         self._needs_copy = [x not in computed or x in graph.outputs[:index] for index, x in enumerate(graph.outputs)]
+        ends = [(region.inputs, region.outputs) for region in self._regions]
+        self._is_one_call = ends == [(graph.inputs, graph.outputs)] and not (hosted or self._overflow.has_f16)
 
     @property
     def device_arrays(self) -> tuple[type, ...]:
@@ -78,6 +80,8 @@ class Program:
             executable.close()
 
     def _run_chunk(self, inputs: Sequence[Any], report_overflow: bool) -> list[Any]:
+        if self._is_one_call:  # the walk would cost as much as a small operator
+            return list(self.executables[0].run(list(map(_contiguous, inputs))))
         values = dict(zip(self.graph.inputs, inputs, strict=True))
         start = time.perf_counter()
         for _ in self._walk(values):
@@ -92,8 +96,7 @@ class Program:
     def _walk(self, values: dict[Tensor, Any]) -> Iterator[tuple[Executable, list[Any]]]:
         """Runs each region into `values`, and then yields it with its operands."""
         for region, executable in zip(self._regions, self.executables, strict=True):
-            operands = [values[x] for x in region.inputs]
-            operands = [np.ascontiguousarray(x) if isinstance(x, np.ndarray) else x for x in operands]
+            operands = [_contiguous(values[x]) for x in region.inputs]
             values.update(zip(region.outputs, executable.run(operands), strict=True))
             yield executable, operands
 
@@ -104,6 +107,10 @@ class Program:
         if not reported.issuperset(lines):
             reported.update(lines)
             warnings.warn(f"The model does not run as asked: {'; '.join(lines)}.", Notice, stacklevel=5)
+
+
+def _contiguous(x: Any) -> Any:
+    return np.ascontiguousarray(x) if isinstance(x, np.ndarray) else x
 
 
 def _first_of(layers: Sequence[str]) -> str:

@@ -22,6 +22,16 @@ class Job(NamedTuple):
     counters_pitch: int
     local: Pointer
     local_bytes: int  # for each thread
+    patches: Pointer = 0  # a `Patch` for each
+    patch_count: int = 0
+
+
+class Patch(NamedTuple):
+    """An argument that points into one of the caller's arrays, which may be elsewhere in each run."""
+
+    argument: Pointer
+    array: Pointer  # where its address is
+    offset: int
 
 
 class TaskEntry(NamedTuple):

@@ -11,7 +11,7 @@ from typing import Any
 from llvmlite import ir
 
 from zoo_neon import cpu
-from zoo_neon.contracts.driver import CallEntry, Driver, Job, TaskEntry
+from zoo_neon.contracts.driver import CallEntry, Driver, Job, Patch, TaskEntry
 from zoo_neon.kernels.numba_internals import subroutine
 from zoo_neon.kernels.staging import invoke, read, unrolled, write
 from zoo_neon.vectors import simd
@@ -82,7 +82,7 @@ def _entry_reader(kind: Any) -> Callable[..., Any]:
     return unrolled(read_entry)
 
 
-read_job, read_task, read_call = map(_entry_reader, (Job, TaskEntry, CallEntry))
+read_job, read_task, read_call, read_patch = map(_entry_reader, (Job, TaskEntry, CallEntry, Patch))
 
 
 @subroutine
@@ -134,6 +134,9 @@ def work(job: Job, thread: int, first_stage: int, stop_stage: int) -> None:
 @subroutine
 def lead(mailbox: int, address: int, first_stage: int, stop_stage: int) -> None:
     job = read_job(address, 0)
+    for index in range(job.patch_count):
+        patch = read_patch(job.patches, index)
+        write(patch.argument, read(patch.array) + patch.offset)
     for at in range(0, (job.threads + 1) * job.counters_pitch, 8):
         write(job.counters + at, 0)
     if mailbox:

@@ -39,6 +39,7 @@ FEWEST_PIXELS_FOR_CACHED_WEIGHTS = 24  # that are worth a thread's pass over wei
 FEWEST_PIXELS_FOR_STREAMED_WEIGHTS = 72  # the same, from memory
 FEWEST_TILES = 3  # for a thread, or the shares would be far from even
 MULTIPLIES_PER_CYCLE = 2  # whole vectors of them
+WEIGHT_BYTES_PER_CYCLE = 16  # from the shared cache, which sets the pace where there are few pixels
 EPILOGUE_MULTIPLIES = 4  # what finishing a vector costs, as so many more multiplies
 SMALL_TABLE_BYTES = 1 << 20  # a larger one is kept whole only if it is no larger than its maps, twice over
 
@@ -137,7 +138,8 @@ class Multiplication:
 
     def stage(self, x: Place, epilogue: EpilogueArguments, by_columns: bool) -> Stage:
         rows, threads, units = range(self.rows), self.context.threads, self.panels.total // self.span
-        tasks = self.context.tasks_for(gemm_cycles(self.panels, self.rows * self.pixels_per_row))
+        cycles = gemm_cycles(self.panels, self.rows * self.pixels_per_row)
+        tasks = self.context.tasks_for(max(cycles, self.panels.nbytes / WEIGHT_BYTES_PER_CYCLE))
         blocks = self._block_count(rows)
         if not by_columns:
             blocks = round_up(blocks, min(tasks, threads))

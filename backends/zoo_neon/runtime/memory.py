@@ -3,6 +3,7 @@
 import math
 import mmap
 from contextlib import suppress
+from ctypes import addressof, c_char
 
 import numpy as np
 
@@ -28,19 +29,21 @@ def _aligned(raw: np.ndarray, alignment: int) -> np.ndarray:
     return raw[-raw.ctypes.data % alignment :]
 
 
-def padded_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-    """A new array that starts on a cache line and has slack behind it."""
+def padded_empty(shape: tuple[int, ...], dtype: np.dtype) -> tuple[np.ndarray, int]:
+    """A new array that starts on a cache line and has slack behind it, and its address."""
     raw = np.empty(math.prod(shape) * dtype.itemsize + ALIGNMENT + SLACK, np.uint8)
-    return np.ndarray(shape, dtype, raw.data, -raw.ctypes.data % ALIGNMENT)
+    start = addressof(c_char.from_buffer(raw))  # in a third of the time that `raw.ctypes` takes
+    return np.ndarray(shape, dtype, raw, -start % ALIGNMENT), start + -start % ALIGNMENT
 
 
-def safe_to_overread(array: np.ndarray) -> np.ndarray:
-    """`array` if loads past its end stay within its last page, and otherwise a copy."""
-    if -(array.ctypes.data + array.nbytes) % mmap.PAGESIZE >= SLACK:
-        return array
-    copy = padded_empty(array.shape, array.dtype)
+def safe_to_overread(array: np.ndarray) -> tuple[np.ndarray, int]:
+    """`array` if loads past its end stay within its last page, and otherwise a copy. With its address."""
+    address = array.ctypes.data
+    if -(address + array.nbytes) % mmap.PAGESIZE >= SLACK:
+        return array, address
+    copy, address = padded_empty(array.shape, array.dtype)
     copy[...] = array
-    return copy
+    return copy, address
 
 
 class Workspace:

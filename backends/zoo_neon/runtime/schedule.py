@@ -1,10 +1,12 @@
 """A whole run as relocatable integers, and what fills in their addresses and runs them."""
 
+import ctypes
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from zoo_neon.contracts.driver import Job, Patch
 from zoo_neon.runtime import native
 from zoo_neon.runtime.memory import Workspace, allocate
 from zoo_neon.runtime.pool import shared_pool
@@ -40,20 +42,24 @@ class Runner:
         weights = [block.ctypes.data for block in blocks]
         fixed = [0, self._job, self._constants.ctypes.data, 0, *map(native.address, schedule.kernels), *weights]
         self._addresses = np.array(fixed + [0] * schedule.ends, np.int64)
-        self._end_fields = np.flatnonzero(schedule.bases >= len(fixed))
-        self._end_numbers = schedule.bases[self._end_fields] - len(fixed)
-        self._end_offsets = schedule.integers[self._end_fields]
+        self._ends = (ctypes.c_int64 * schedule.ends)()
+        fields = np.flatnonzero(schedule.bases >= len(fixed))
+        ends = ctypes.addressof(self._ends) + 8 * (schedule.bases[fields] - len(fixed)).astype(np.int64)
+        self._patches = np.column_stack(Patch(self._job + 8 * fields, ends, schedule.integers[fields]))
 
-    def attach(self, ends: Sequence[np.ndarray]) -> None:
-        """Before each run. Kernels read and write these arrays directly, so they must be held until it ends."""
+    def attach(self, ends: Sequence[int]) -> None:
+        """Before each run, with the addresses of the caller's arrays. Those must be held until it ends."""
         if self._workspace.user is not self._token:
             self._workspace.user = None
             self._addresses[WORKSPACE] = self._workspace.reserve(self.schedule.workspace_bytes)
             np.add(self.schedule.integers, self._addresses[self.schedule.bases], out=self._integers)
+            self._integers[[Job._fields.index("patches"), Job._fields.index("patch_count")]] = (
+                self._patches.ctypes.data,
+                len(self._patches),
+            )
             self.run(0, 1)
             self._workspace.user = self._token
-        addresses = np.array([end.ctypes.data for end in ends], np.int64)
-        self._integers[self._end_fields] = self._end_offsets + addresses[self._end_numbers]
+        self._ends[:] = ends
 
     def run(self, first_stage: int, stop_stage: int) -> None:
         self._pool.run(self._job, self.schedule.threads, first_stage, stop_stage)

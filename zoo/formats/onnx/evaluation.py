@@ -116,6 +116,8 @@ class Evaluation:
         except Exception:  # its errors for a missing operator share no base class
             raise Error("the operator is not supported") from None
 
+        if plain := kernels.PLAIN.get(node.operator):
+            return lambda operands: [plain(*operands, **node.attributes)]
         kernel = kernels.QUICKER.get(node.operator)
 
         def evaluate(operands: Sequence[Any]) -> list[Any]:

@@ -28,6 +28,10 @@ def _slice(x: Array, starts: Any, ends: Any, axes: Any = None, steps: Any = None
     return x
 
 
+def _reshape(x: Array, shape: Array, *, allowzero: int = 0) -> Array:
+    return x.reshape([size if size or allowzero else x.shape[axis] for axis, size in enumerate(shape.tolist())])
+
+
 def _divide(x: Array, y: Array) -> Array:
     """Integers round toward zero."""
     with np.errstate(all="ignore"):
@@ -294,6 +298,9 @@ SHAPE_ARITHMETIC: dict[str, Callable[..., Any]] = {
     "Sub": lambda x, y: x - y,
     "Where": np.where,
 }
+# On arrays of any size, these take a tenth of the time that the evaluator spends around a node.
+PLAIN = {name: SHAPE_ARITHMETIC[name] for name in ("Add", "Concat", "Div", "Equal", "Gather", "Mul", "Sub", "Where")}
+PLAIN["Reshape"] = _reshape
 # Each gives its results, or None to leave these operands to the evaluator.
 QUICKER: dict[str, Callable[..., list[Array] | None]] = {
     "DeformConv": deform_conv,
