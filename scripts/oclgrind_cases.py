@@ -27,6 +27,7 @@ FEW = (
     "depthwise-7x9",
     "fusion-winograd",
     "block-inverted",
+    "block-split",
     "pool-average",
     "reduce-mean",
     "softmax",

@@ -1,11 +1,11 @@
 """A fused group with its operands placed in memory, and what kernels are told of those."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from zoo.backend import Group
+from zoo.backend import Group, ceil_div
 from zoo.graph import DType, Quantization, Tensor, TensorType, decode, encode, ops
 from zoo_opencl.device import Device
 from zoo_opencl.launch import Launcher, Memory, Place, Values
@@ -18,15 +18,35 @@ class Operand:
     place: Place
     type: TensorType
     stored: DType  # f32 for a narrower type whose conversion is left to the kernel that reads or writes it
+    pitch: int = 0  # if it lies among another's channels: how many those are, and which is its first
+    first: int = 0
 
     @classmethod
     def new(cls, type: TensorType, stored: DType | None = None) -> "Operand":
         stored = stored or type.dtype
         return cls(Memory(type.size * stored.storage.itemsize), type, stored)
 
+    def part(self, type: TensorType, first: int) -> "Operand":
+        """Some of its channels."""
+        return replace(self, type=type, pitch=self.pitch or self.type.shape[-1], first=self.first + first)
+
     def describe(self, name: str, aligned: bool) -> Values:
         """What TENSOR() needs. `aligned` promises that the kernel's quads are whole, and start at multiples of 4."""
-        return number(name, self.type) | Values(traits={f"{name}_stored": self.stored, f"{name}_aligned": aligned})
+        traits: dict[str, int | str] = {"stored": self.stored, "aligned": aligned, "nested": bool(self.pitch)}
+        passed = dict(zip(("skip", "gap", "magic", "shift"), self._nesting(), strict=True))
+        return number(name, self.type) | Values(
+            traits={f"{name}_{key}": value for key, value in traits.items()},
+            passed={f"{name}_{key}": value for key, value in passed.items()},
+        )
+
+    def _nesting(self) -> tuple[int, int, int, int]:
+        """As numbers.cl has it. Its magic number is Granlund and Montgomery's, for dividing a 31-bit index."""
+        if not self.pitch:
+            return 0, 0, 0, 0
+        channels = self.type.shape[-1]
+        bits = (channels - 1).bit_length()
+        magic = ceil_div(1 << (31 + bits), channels)
+        return self.first, self.pitch - channels, magic - 2**32, bits - 1  # as a signed word
 
 
 @dataclass(frozen=True)
@@ -44,6 +64,7 @@ class FusedLayer:
     group: Group
     operands: Mapping[Tensor, Operand]  # of the group's batched inputs
     y: Operand
+    is_view: bool = False  # its result is in place already
 
     @property
     def node(self) -> Tensor:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -35,7 +36,24 @@ def binary(fused: FusedLayer, op: ops.Binary) -> list[Launcher]:
 
 def move(fused: FusedLayer, op: ops.Slice | ops.Transpose | ops.Concat) -> list[Launcher]:
     inputs = [_input(fused, source) for source in fused.node.inputs]
-    return [_walk(fused, source, target) for source, target in strided_copies(op, inputs, _output(fused))]
+    copies = zip(strided_copies(op, inputs, _output(fused)), _inputs_in_place(fused), strict=True)
+    return [_walk(fused, source, target) for (source, target), in_place in copies if not in_place]
+
+
+def is_in_place(fused: FusedLayer) -> bool:
+    """Whether it is a slice or a concat that has nothing to copy."""
+    return isinstance(fused.node.op, ops.Slice | ops.Concat) and all(_inputs_in_place(fused))
+
+
+def _inputs_in_place(fused: FusedLayer) -> list[bool]:
+    node, y = fused.node, fused.y
+    if not isinstance(node.op, ops.Slice | ops.Concat) or node.op.axis != len(node.shape) - 1:
+        return [False] * len(node.inputs)
+    if isinstance(node.op, ops.Slice):
+        is_plain = node is fused.group.output and node.op.indices.step == 1
+        return [is_plain and y == fused.x.part(node.type, node.op.indices.start)]
+    firsts = accumulate((x.shape[-1] for x in node.inputs), initial=0)
+    return [fused.operands.get(x) == y.part(x.type, first) for x, first in zip(node.inputs, firsts, strict=False)]
 
 
 def copy(fused: FusedLayer) -> list[Launcher]:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pyopencl as cl
@@ -25,11 +26,14 @@ class Trial:
     def __init__(self, device: Device, batch: int, result: Operand | None = None) -> None:
         self.device, self.batch, self.result = device, batch, result
         self._buffers: dict[Memory, cl.Buffer] = {}
+        self._y: Memory | None = None
         self._expected: np.ndarray | None = None
 
     def time(self, launchers: Sequence[Iterable[Launch]]) -> float:
         """Seconds for the first launch of each that can run; infinity if one has none, or the answer is wrong."""
         try:
+            *earlier, last = launchers
+            launchers = [*earlier, map(self._writing_apart, last)]
             commands = [command for command in map(self._first_that_fits, launchers) if command]
             if len(commands) < len(launchers):
                 return math.inf
@@ -44,6 +48,13 @@ class Trial:
         if not self._agrees(answer):
             return math.inf
         return float(np.median(np.reshape(measure(self.device, commands * REPEATS), (REPEATS, -1)).sum(axis=1)))
+
+    def _writing_apart(self, launch: Launch) -> Launch:
+        """The result may lie among the channels of the same memory as an input, which must keep its values."""
+        y = launch.places["y"]
+        assert isinstance(y, Memory)
+        self._y = self._y or Memory(y.nbytes)
+        return replace(launch, places={**launch.places, "y": self._y})
 
     def _first_that_fits(self, launches: Iterable[Launch]) -> Command | None:
         return next(filter(None, (bind(self.device, launch, self._locate) for launch in launches)), None)
@@ -65,5 +76,7 @@ class Trial:
             return False
         type = TensorType(()) if self.result.stored == DType.F32 else self.result.type
         ours, expected = (decode(x.view(type.dtype.storage), type).astype(float) for x in (answer, self._expected))
+        written = ~np.isnan(expected)  # which leaves out the other channels of that memory
+        ours, expected = ours[written], expected[written]
         with np.errstate(invalid="ignore"):
             return np.linalg.norm(ours - expected) <= TOLERANCES[self.result.type.dtype] * np.linalg.norm(expected)

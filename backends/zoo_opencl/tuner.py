@@ -74,7 +74,9 @@ class Tuner:
         default = next(iter(launcher(batch)))
         if not default.label:
             return launcher(batch)
-        key = digest((default.kernel, default.items, default.values.fixed, default.values.traits))
+        # Where a tensor lies has little to do with which candidate is quickest.
+        traits = {name: value for name, value in default.values.traits.items() if not name.endswith("_nested")}
+        key = digest((default.kernel, default.items, default.values.fixed, traits))
         if self._needs_tuning(key):
             trial = Trial(self.device, batch)
             launches = islice(launcher(batch), MODES[self.mode])

@@ -63,6 +63,11 @@ def test_each_type_is_laid_out_for_it(matrix_unit, dtype):
     assert matrix_unit
 
 
+def test_it_reads_a_map_among_anothers_channels(matrix_unit):
+    assert_right("block-split-and-joined-f16")
+    assert any(launch.values.traits["x_nested"] for launch in matrix_unit)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("tile", tiles.LARGE_MMA + tiles.SMALL_MMA, ids=str)
 def test_each_tile_is_laid_out_for_it(matrix_unit, monkeypatch, tile):

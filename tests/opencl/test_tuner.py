@@ -165,4 +165,8 @@ def test_a_file_from_the_first_release_gives_the_same_launches(monkeypatch, tmp_
         model = zoo.load(every_kind_of_layer(), "cl", weights="random", dtype=dtype, tuner_file=tmp_path / "tuned.json")
     (region,) = model.program.executables
     launches = [f"{x.launch.kernel}: {x.launch.label}" for x in region._schedules[1].commands]
-    assert launches == json.loads((STORED / "launches-0.1.0.json").read_text())[dtype]
+    expected = json.loads((STORED / "launches-0.1.0.json").read_text())[dtype]
+    concat = [step.nodes[0].op.kind for step in region.steps].index("concat")
+    first = sum(step < concat for step in region._schedules[1].steps)
+    del expected[first : first + 2]  # that release copied the concat's parts
+    assert launches == expected

@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Sequence
-from itertools import groupby
 from typing import NamedTuple
 
+from zoo.backend import nest_channels, same_numbers
 from zoo.graph import Graph, Tensor, ops
 from zoo_neon.packing.weights import pack_as_stored
 from zoo_neon.planning.addresses import Place
@@ -67,6 +67,8 @@ class _Nesting:
                 self.dense.add(x)
             elif self._stacks_rows(node):
                 self.dense.add(node)
+        for x, (host, first) in nest_channels(region, lambda x, _: x not in self.dense).items():
+            self.guests[x] = _Guest(host, first * x.dtype.storage.itemsize)
         for node in reversed(region.nodes):
             self._nest(node)
 
@@ -78,15 +80,9 @@ class _Nesting:
                 self.guests[node] = _Guest(x, 0, None if keeps_rows else _row_bytes(node))
             elif self._is_free(x) and (node in self.dense or x not in self.dense):
                 self.guests[x] = _Guest(node, 0, None if keeps_rows else _row_bytes(x))
-        elif channels := _channels_taken(node):
-            self._put_among_channels(node, x, channels.start * itemsize)
         elif isinstance(op, ops.Pad) and op.mode == "constant" and not any(map(any, op.widths[:-1])):
-            self._put_among_channels(x, node, op.widths[-1][0] * itemsize)
-        elif isinstance(op, ops.Concat) and op.axis == len(node.shape) - 1:
-            offset = 0
-            for part in _with_slices_rejoined(node.inputs):
-                self._put_among_channels(part, node, offset)
-                offset += part.shape[-1] * itemsize
+            if self._is_free(x) and x not in self.dense and same_numbers(x, node):
+                self.guests[x] = _Guest(node, op.widths[-1][0] * itemsize)
         elif self._stacks_rows(node):
             offset = 0
             for part in node.inputs:
@@ -94,10 +90,6 @@ class _Nesting:
                     self.guests[part] = _Guest(node, offset)
                     self.dense.add(part)
                 offset += part.type.size * itemsize
-
-    def _put_among_channels(self, x: Tensor, host: Tensor, offset: int) -> None:
-        if self._is_free(x) and x not in self.dense and same_numbers(x, host):
-            self.guests[x] = _Guest(host, offset)
 
     def _is_free(self, x: Tensor) -> bool:
         return x.batched and x not in self._ends and x not in self.guests
@@ -109,24 +101,6 @@ class _Nesting:
         return self._batch * math.prod(node.shape[: node.op.axis]) == 1
 
 
-def _channels_taken(node: Tensor) -> range | None:
-    """If it is a slice of neighbouring channels."""
-    op = node.op
-    return op.indices if isinstance(op, ops.Slice) and op.axis == len(node.shape) - 1 and op.indices.step == 1 else None
-
-
-def _with_slices_rejoined(parts: Sequence[Tensor]) -> list[Tensor]:
-    """Where neighbouring parts are all of one tensor's channels, in order, that tensor stands for them."""
-    joined: list[Tensor] = []
-    for whole, run in groupby(
-        parts, lambda x: x.inputs[0] if _channels_taken(x) and same_numbers(x, x.inputs[0]) else None
-    ):
-        slices = list(run)
-        channels = [channel for x in slices for channel in _channels_taken(x) or ()]
-        joined += [whole] if whole and channels == list(range(whole.shape[-1])) else slices
-    return joined
-
-
 def roomy_pitch(x: Tensor) -> int:
     row_bytes = _row_bytes(x)
     return row_bytes + ALIGNMENT if row_bytes % CROWDING_PITCH == 0 else row_bytes
@@ -134,7 +108,3 @@ def roomy_pitch(x: Tensor) -> int:
 
 def _row_bytes(x: Tensor) -> int:
     return (x.shape[-1] if x.shape else 1) * x.dtype.storage.itemsize
-
-
-def same_numbers(x: Tensor, y: Tensor) -> bool:
-    return (x.dtype, x.type.quantization) == (y.dtype, y.type.quantization)

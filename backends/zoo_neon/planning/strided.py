@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from zoo.backend import View, ceil_div, round_up, row_major_strides
+from zoo.backend import View, ceil_div, round_up, row_major_strides, same_numbers
 from zoo.graph import DType, Shape, Tensor, ops
 from zoo_neon.contracts.elementwise import FEW_LANES, Elementwise, ElementwiseArguments, Operand, Spacing
 from zoo_neon.contracts.transpose import Matrices, Transpose, TransposeArguments
@@ -16,7 +16,6 @@ from zoo_neon.cpu import LANES
 from zoo_neon.planning.addresses import Address, Place
 from zoo_neon.planning.context import Context
 from zoo_neon.planning.epilogue import EpiloguePlan
-from zoo_neon.planning.placement import same_numbers
 from zoo_neon.planning.tasks import Call, Stage, side_by_side, split
 
 LONGEST_RUN = 4096  # axes are joined up to this length, which leaves others for threads to share

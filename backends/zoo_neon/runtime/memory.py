@@ -32,7 +32,7 @@ def _aligned(raw: np.ndarray, alignment: int) -> np.ndarray:
 def padded_empty(shape: tuple[int, ...], dtype: np.dtype) -> tuple[np.ndarray, int]:
     """A new array that starts on a cache line and has slack behind it, and its address."""
     raw = np.empty(math.prod(shape) * dtype.itemsize + ALIGNMENT + SLACK, np.uint8)
-    start = addressof(c_char.from_buffer(raw))  # in a third of the time that `raw.ctypes` takes
+    start = addressof(c_char.from_buffer(raw.data))  # in a third of the time that `raw.ctypes` takes
     return np.ndarray(shape, dtype, raw, -start % ALIGNMENT), start + -start % ALIGNMENT
 
 

@@ -6,13 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from zoo_neon.contracts.driver import Job, Patch
+from zoo_neon.contracts.driver import Job
 from zoo_neon.runtime import native
 from zoo_neon.runtime.memory import Workspace, allocate
 from zoo_neon.runtime.pool import shared_pool
 
 # What an integer is an offset from. After these come each of the kernels, the blocks of weights and the ends.
 NOTHING, INTEGERS, CONSTANTS, WORKSPACE, FIRST_KERNEL = range(5)
+_PATCHES = Job._fields.index("patches")  # and then their count
 
 
 class Schedule(NamedTuple):
@@ -45,7 +46,7 @@ class Runner:
         self._ends = (ctypes.c_int64 * schedule.ends)()
         fields = np.flatnonzero(schedule.bases >= len(fixed))
         ends = ctypes.addressof(self._ends) + 8 * (schedule.bases[fields] - len(fixed)).astype(np.int64)
-        self._patches = np.column_stack(Patch(self._job + 8 * fields, ends, schedule.integers[fields]))
+        self._patches = np.column_stack([self._job + 8 * fields, ends, schedule.integers[fields]])  # each a `Patch`
 
     def attach(self, ends: Sequence[int]) -> None:
         """Before each run, with the addresses of the caller's arrays. Those must be held until it ends."""
@@ -53,13 +54,10 @@ class Runner:
             self._workspace.user = None
             self._addresses[WORKSPACE] = self._workspace.reserve(self.schedule.workspace_bytes)
             np.add(self.schedule.integers, self._addresses[self.schedule.bases], out=self._integers)
-            self._integers[[Job._fields.index("patches"), Job._fields.index("patch_count")]] = (
-                self._patches.ctypes.data,
-                len(self._patches),
-            )
+            self._integers[_PATCHES : _PATCHES + 2] = self._patches.ctypes.data, len(self._patches)
             self.run(0, 1)
             self._workspace.user = self._token
-        self._ends[:] = ends
+        self._ends[:] = list(ends)
 
     def run(self, first_stage: int, stop_stage: int) -> None:
         self._pool.run(self._job, self.schedule.threads, first_stage, stop_stage)

@@ -25,12 +25,22 @@ INLINE uint2 to_bfloats(float4 v) {
 typedef struct { int type, offset; float scale, inverse; } Number;
 #define NUMBER(NAME) ((Number){NAME##_TYPE, NAME##_OFFSET, NAME##_SCALE, NAME##_INVERSE})
 
+// A tensor that lies among another's channels starts `skip` values in, and has a `gap` after each row. Kernels count as
+// if it had none. `magic` and `shift` divide by its row's length, which is a multiple of 4: no quad lies across a gap.
+typedef struct { int nested, skip, gap; uint magic, shift; } Nesting;
+#define NESTING(NAME) ((Nesting){NAME##_NESTED, NAME##_SKIP, NAME##_GAP, NAME##_MAGIC, NAME##_SHIFT})
+
 // `stored` is F32 where a conversion to or from `number` is fused. `aligned` promises whole, aligned quads.
-typedef struct { global uchar *bytes; int stored, aligned; Number number; } Tensor;
+typedef struct { global uchar *bytes; int stored, aligned; Number number; Nesting nesting; } Tensor;
 #define TENSOR(buffer, NAME) \
-    ((Tensor){(global uchar *)(buffer + NAME##_START), NAME##_STORED, NAME##_ALIGNED, NUMBER(NAME)})
+    ((Tensor){(global uchar *)(buffer + NAME##_START), NAME##_STORED, NAME##_ALIGNED, NUMBER(NAME), NESTING(NAME)})
 typedef global const uint4 *restrict Source;
 typedef global uint4 *restrict Target;
+
+INLINE int in_memory(Tensor t, int at) {
+    const Nesting n = t.nesting;
+    return n.nested ? at + n.skip + (int)(mul_hi((uint)at, n.magic) >> n.shift) * n.gap : at;
+}
 
 // Adding this to a small float leaves it rounded to the nearest whole number, in the low bits.
 #define ROUNDER 12582912.0f
@@ -42,6 +52,7 @@ INLINE Bits zeros(Tensor t) { return t.stored == U8 ? 0x01010101u * t.number.off
 
 // Lanes from `lanes` on are real zeros.
 INLINE Bits read_bits(Tensor t, int at, int lanes) {
+    at = in_memory(t, at);
 #define LANES(p, zero) (uint4)(p[0], lanes > 1 ? p[1] : zero, lanes > 2 ? p[2] : zero, lanes > 3 ? p[3] : zero)
     if (t.stored == F32) {
         global const uint *p = (global const uint *)t.bytes + at;
@@ -60,6 +71,7 @@ INLINE Bits read_bits(Tensor t, int at, int lanes) {
 }
 
 INLINE void write_bits(Tensor t, int at, int lanes, Bits bits) {
+    at = in_memory(t, at);
 #define WRITE(p, each) { \
     const uint4 v = each; \
     p[0] = v.x; \

@@ -55,7 +55,7 @@ INLINE void multiply(Layer layer, local const uint4 *left, local const uint4 *ri
 #else
 // A word is two or four numbers as they are stored, and for u8 the sums are the bits of an int32.
 INLINE Bits read_unit(Layer layer, Tensor x, int at, int lanes) {
-    return ((global const uint4 *)x.bytes)[(uint)at / UNIT];
+    return ((global const uint4 *)x.bytes)[(uint)in_memory(x, at) / UNIT];
 }
 
 INLINE uint4 words_of(Tensor t, Bits bits) { return bits; }

@@ -119,6 +119,20 @@ def _dense_block(x: Tensor) -> list[Tensor]:
     return [concat([first, relu(_same(first, "second", 16))]), concat([grown, x])]
 
 
+def _growing(x: Tensor) -> Tensor:
+    """Each layer reads a concat of all those before it."""
+    parts = [relu(_same(x, "first", 16))]
+    for index in range(3):
+        parts.append(relu(_same(concat(parts), f"layer{index}", 16, 3)))
+    return _same(concat(parts), "after", 8)
+
+
+def _split_and_joined(x: Tensor) -> Tensor:
+    """As in YOLOv8: both halves are kept, beside what is made of the second."""
+    first, second = graph.split(relu(_same(x, "both", 32)), 2)
+    return _same(concat([first, second, second + _same(second, "more", size=3)]), "after", 8)
+
+
 def _pyramid(coarse: Tensor, fine: Tensor, name: str = "pyramid") -> Tensor:
     enlarged = graph.resize(leaky(_same(coarse, f"{name}/lateral", 16)), scale=2)
     return leaky(_same(concat([enlarged, fine]), f"{name}/merge", 35))
@@ -159,6 +173,8 @@ def blocks() -> Iterator[Case]:
     yield Case("branches-whole-vectors", partial(_branches, widths=(32, 16)), [(6, 7, 16)])
     yield Case("branches-odd-widths", partial(_branches, widths=(5, 19)), [(4, 5, 7)], quick=True)
     yield Case("dense-block", _dense_block, [(5, 6, 16)])
+    yield Case("growing", _growing, [(5, 6, 16)])
+    yield Case("split-and-joined", _split_and_joined, [(5, 6, 16)], quick=True)
     yield Case("upsample-concat-pointwise", _pyramid, [(3, 2, 24), (6, 4, 19)], quick=True)
     yield Case("upsample-concat-pointwise-large", _pyramid, [(13, 13, 32), (26, 26, 64)], batch=3)
     yield Case("squeeze-excite", _squeeze_excite, [(7, 6, 40)], batch=3)
