@@ -24,6 +24,16 @@ def test_a_host_node_gives_integers_for_each_item():
     assert str(model.plan).splitlines()[-1].split()[:4] == ["tail", "Tail", "i64[1]", "host"]
 
 
+def test_host_nodes_at_the_ends_of_several_heads_run_after_one_region():
+    x = g.input((4,))
+    trunk = g.relu(x)
+    index = TensorType((1,), DType.I64)
+    heads = [g.host("Tail", np.argmax, y, type=index, name="tail") for y in (trunk * 2, trunk * -1)]
+    model = zoo.load(g.Graph(x, heads), "reference")
+    assert [len(executable.steps) for executable in model.program.executables] == [3, 2]
+    assert [y.tolist() for y in model(X)] == [[2, 0], [1, 1]]
+
+
 def test_backends_carry_on_after_an_integer_input():
     x = g.input((2,), dtype=DType.U8)
     y = g.host("Cast", np.float32, x, type=TensorType((1, 2)), name="cast") * 0.5

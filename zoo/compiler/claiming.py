@@ -1,8 +1,9 @@
 """Decides which backend runs each node, and cuts the graph into regions."""
 
+from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import groupby
 
 from zoo.backend.interface import Backend, Settings
 from zoo.compiler.host import Host
@@ -57,14 +58,31 @@ def claim(graph: Graph, targets: Sequence[str], backends: Backends) -> dict[Tens
 
 
 def regions(graph: Graph, claims: Mapping[Tensor, Claim]) -> list[tuple[str, Graph]]:
-    """Each longest run of one backend's nodes, as a graph of its own."""
+    """Each run of one backend's nodes, as a graph of its own."""
     found = []
-    for name, run in groupby(graph.nodes, lambda node: claims[node].backend):
+    for name, run in _longest_runs(graph, claims):
         nodes = dict.fromkeys(run)
         inputs = dict.fromkeys(x for node in nodes for x in node.inputs if x.batched and x not in nodes)
         outputs = [x for x in nodes if graph.is_output(x) or any(reader not in nodes for reader in graph.readers[x])]
         found.append((name, Graph(list(inputs), outputs)))
     return found
+
+
+def _longest_runs(graph: Graph, claims: Mapping[Tensor, Claim]) -> list[tuple[str, list[Tensor]]]:
+    """A node joins its backend's first run that has its inputs ready, since each new run may copy maps off a device."""
+    runs: list[tuple[str, list[Tensor]]] = []
+    run_numbers: dict[str, list[int]] = defaultdict(list)  # by backend
+    run_of: dict[Tensor, int] = {}
+    for node in graph.nodes:
+        name = claims[node].backend
+        own = run_numbers[name]
+        index = bisect_left(own, max(run_of.get(x, 0) for x in node.inputs))
+        if index == len(own):
+            own.append(len(runs))
+            runs.append((name, []))
+        run_of[node] = own[index]
+        runs[own[index]][1].append(node)
+    return runs
 
 
 def ask(backend: Backend, node: Tensor) -> str | None:
