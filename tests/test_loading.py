@@ -35,7 +35,7 @@ def test_a_short_name_gives_the_default_tag(name, full_name):
         ("mobilenet_bench", {"target": []}, "target must be"),
         ("mobilenet_bench", {"threads": -1}, "threads must be"),
         ("mobilenet_bench", {"layout": "chw"}, "no layout 'chw'"),
-        ("mobilenet_bench", {"sise": 64}, "takes 'sise'"),
+        ("mobilenet_bench", {"sise": 64}, "takes sise="),
         ("mobilenet_bench", {"weights": None}, "no published weights"),
         ("mobilenet_bench", {"weights": "absent"}, "no file or folder"),
         ("mobilenet_bench", {"weights": "x" * 5000}, "Cannot read"),

@@ -33,20 +33,19 @@ class Operand:
     def describe(self, name: str, aligned: bool) -> Values:
         """What TENSOR() needs. `aligned` promises that the kernel's quads are whole, and start at multiples of 4."""
         traits: dict[str, int | str] = {"stored": self.stored, "aligned": aligned, "nested": bool(self.pitch)}
-        passed = dict(zip(("skip", "gap", "magic", "shift"), self._nesting(), strict=True))
         return number(name, self.type) | Values(
             traits={f"{name}_{key}": value for key, value in traits.items()},
-            passed={f"{name}_{key}": value for key, value in passed.items()},
+            passed={f"{name}_{key}": value for key, value in self._nesting().items()},
         )
 
-    def _nesting(self) -> tuple[int, int, int, int]:
-        """As numbers.cl has it. Its magic number is Granlund and Montgomery's, for dividing a 31-bit index."""
+    def _nesting(self) -> dict[str, int]:
+        """As numbers.cl has it. The magic number is Granlund and Montgomery's, for dividing a 31-bit index."""
         if not self.pitch:
-            return 0, 0, 0, 0
+            return {"skip": 0, "gap": 0, "magic": 0, "shift": 0}
         channels = self.type.shape[-1]
         bits = (channels - 1).bit_length()
-        magic = ceil_div(1 << (31 + bits), channels)
-        return self.first, self.pitch - channels, magic - 2**32, bits - 1  # as a signed word
+        magic = ceil_div(1 << (31 + bits), channels) - 2**32  # as a signed word
+        return {"skip": self.first, "gap": self.pitch - channels, "magic": magic, "shift": bits - 1}
 
 
 @dataclass(frozen=True)

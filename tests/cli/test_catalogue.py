@@ -64,6 +64,13 @@ def test_a_drawing_has_a_colour_for_each_backend_and_names_stay_text():
     assert len({element.get("fill") for element in picture.findall(".//{*}path")} - {"none", "white"}) == 2
 
 
+@pytest.mark.parametrize("pattern", ["res*50", "ResNet50", "resnet?0", "*50.a1_*"])
+def test_a_pattern_may_leave_out_the_tag(cli, pattern):
+    names = [model["name"] for model in cli.json(["list", pattern])["models"]]
+    assert "resnet50.a1_in1k" in names
+    assert all("50" in name for name in names)
+
+
 def test_fetch_list_and_verify(cli, monkeypatch):
     def listed():
         return next(model["weights"] for model in cli.json("list")["models"] if model["name"] == "tiny.test")

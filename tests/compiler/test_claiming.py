@@ -104,7 +104,7 @@ def test_a_target_that_cannot_start_is_an_error_even_if_it_is_not_needed():
 
 def test_an_option_reaches_the_backend_that_declares_it_or_is_an_error():
     assert "gemm mint" in str(zoo.load(bound(block), ["ungrouped", "reference"], flavour="mint").plan)
-    with pytest.raises(zoo.Error, match="takes 'flavour'"):
+    with pytest.raises(zoo.Error, match="takes flavour="):
         zoo.load(bound(block), "reference", flavour="mint")
 
 

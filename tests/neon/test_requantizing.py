@@ -65,3 +65,11 @@ def test_each_step_of_a_tail_rounds(channels):
 
     (plan,) = verify(Case("tail", build, [(9, 7, 16)], dtype=DType.U8, typing="model"))
     assert "elementwise" not in plan.split("first")[-1].split("second")[0]
+
+
+def test_a_level_that_rounds_up_to_zero_has_no_sign():
+    x, steps = graph.input((1, 2, 8)), Quantization(0.05, 128)
+    quarter = graph.apply(ops.Binary("mul"), graph.quantize(x, steps), constant(0.25), quantization=steps)
+    y = graph.dequantize(graph.apply(ops.Binary("div"), constant(2), quarter, quantization=steps))
+    result = zoo.load(Graph(x, y))(np.full((1, 1, 2, 8), -0.05, np.float32))
+    np.testing.assert_allclose(result, 127 * 0.05, rtol=1e-6)

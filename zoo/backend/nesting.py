@@ -17,7 +17,8 @@ class Nested(NamedTuple):
 def nest_channels(region: Graph, may: Callable[[Tensor, Nested], bool]) -> dict[Tensor, Nested]:
     """A slice lies in its source, and a concat's parts lie in it, where the backend says that they `may`.
 
-    No host is nested itself, and nor is any of the region's inputs and outputs.
+    `may` is shown the source or the concat. The result has the outermost host instead, which is not nested itself,
+    and nor is any of the region's inputs and outputs.
     """
     found: dict[Tensor, Nested] = {}
     ends = {*region.inputs, *region.outputs}

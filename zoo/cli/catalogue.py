@@ -29,7 +29,7 @@ class Entry:
 @json_option
 def list_models(pattern: str | None, as_json: bool) -> None:
     """List the models and the backends, or the models whose names hold PATTERN, which may have * and ?."""
-    names = [name for name in zoo.list_models() if fnmatchcase(name.lower(), _glob(pattern or "*"))]
+    names = [name for name in zoo.list_models() if _matches(name.lower(), (pattern or "*").lower())]
     models, backends = list(map(_entry, names)), zoo.list_backends()
     if as_json:
         return say_json({"models": models, "backends": backends})
@@ -46,8 +46,9 @@ def list_models(pattern: str | None, as_json: bool) -> None:
     return None
 
 
-def _glob(pattern: str) -> str:
-    return pattern.lower() if "*" in pattern or "?" in pattern else f"*{pattern.lower()}*"
+def _matches(name: str, pattern: str) -> bool:
+    """A wildcard may cover the name with its tag, or without."""
+    return pattern in name or fnmatchcase(name, pattern) or fnmatchcase(name.partition(".")[0], pattern)
 
 
 def _entry(name: str) -> Entry:

@@ -4,6 +4,7 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby
 
 from zoo.backend.interface import Backend, Settings
 from zoo.compiler.host import Host
@@ -32,6 +33,12 @@ class Backends(dict[str, Backend]):
         """The name of the backend that `target`, which may be an alias, stands for."""
         return self._find(target).name
 
+    def require_known_options(self) -> None:
+        """Once every node is claimed, and so every backend that will run has started."""
+        if unknown := sorted(set(self.settings.options).difference(*(backend.options for backend in self.values()))):
+            problem = f"Neither the model nor {' nor '.join(self)} takes {', '.join(f'{name}=' for name in unknown)}"
+            raise Error(f"{problem}: leave it out, or choose a target that takes it.")
+
     def __missing__(self, name: str) -> Backend:
         kind = Host if name == Host.name else self._find(name)
         options = {key: value for key, value in self.settings.options.items() if key in kind.options}
@@ -59,8 +66,10 @@ def claim(graph: Graph, targets: Sequence[str], backends: Backends) -> dict[Tens
 
 def regions(graph: Graph, claims: Mapping[Tensor, Claim]) -> list[tuple[str, Graph]]:
     """Each run of one backend's nodes, as a graph of its own."""
+    in_order = [(name, list(run)) for name, run in groupby(graph.nodes, lambda node: claims[node].backend)]
     found = []
-    for name, run in _longest_runs(graph, claims):
+    # Each run may copy maps off a device. But a node that moves may lose a fusion, so that must save a run.
+    for name, run in min(in_order, _gathered(graph, claims), key=len):
         nodes = dict.fromkeys(run)
         inputs = dict.fromkeys(x for node in nodes for x in node.inputs if x.batched and x not in nodes)
         outputs = [x for x in nodes if graph.is_output(x) or any(reader not in nodes for reader in graph.readers[x])]
@@ -68,8 +77,8 @@ def regions(graph: Graph, claims: Mapping[Tensor, Claim]) -> list[tuple[str, Gra
     return found
 
 
-def _longest_runs(graph: Graph, claims: Mapping[Tensor, Claim]) -> list[tuple[str, list[Tensor]]]:
-    """A node joins its backend's first run that has its inputs ready, since each new run may copy maps off a device."""
+def _gathered(graph: Graph, claims: Mapping[Tensor, Claim]) -> list[tuple[str, list[Tensor]]]:
+    """A node joins its backend's first run that has its inputs ready."""
     runs: list[tuple[str, list[Tensor]]] = []
     run_numbers: dict[str, list[int]] = defaultdict(list)  # by backend
     run_of: dict[Tensor, int] = {}

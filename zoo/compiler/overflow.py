@@ -20,9 +20,9 @@ class OverflowWatch:
 
     def __init__(self, graph: Graph, reported: set[str]) -> None:
         self._inputs, self._reported = graph.inputs, reported
-        self.has_f16 = has_f16 = any(node.dtype == DType.F16 for node in graph.nodes)
-        self._outputs = graph.outputs if has_f16 else ()
-        self._hosted = [node for node in graph.nodes if has_f16 and isinstance(node.op, ops.Host)]
+        self.has_f16 = any(node.dtype == DType.F16 for node in graph.nodes)
+        self._outputs = graph.outputs if self.has_f16 else ()
+        self._hosted = [node for node in graph.nodes if self.has_f16 and isinstance(node.op, ops.Host)]
 
     def check(self, values: Mapping[Tensor, Any]) -> None:
         """`values` has what one run passed between its regions."""

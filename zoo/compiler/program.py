@@ -21,11 +21,10 @@ class Program:
 
     def __init__(self, graph: Graph, targets: Sequence[str], backends: Backends, strict: bool = False) -> None:
         self.graph = graph
-        self.settings = settings = backends.settings
+        self.settings = backends.settings
         targets = [backends[backends.name_of(name)].name for name in targets]
         claims = claim(graph, targets, backends)
-        if unknown := sorted(set(settings.options).difference(*(backend.options for backend in backends.values()))):
-            raise Error(f"Neither the model nor {' nor '.join(backends)} takes {', '.join(map(repr, unknown))}.")
+        backends.require_known_options()
         hosted = [node for node in graph.nodes if isinstance(node.op, ops.Host)]
         if hosted and strict:
             layers = f"{_first_of([node.name for node in hosted])} would run on the host ({hosted[0].op.kind})"

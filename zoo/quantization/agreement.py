@@ -33,8 +33,9 @@ class Agreement:
 
     def __str__(self) -> str:
         check = f"{self.checked_on} others" if self.held_out else "the same, since there are too few to hold any out"
+        samples = "one sample" if self.calibrated_on == 1 else f"{self.calibrated_on} samples"
         lines = [
-            f"Stored {self.folder!r}: calibrated on {self.calibrated_on} samples, checked on {check}.",
+            f"Stored {self.folder!r}: calibrated on {samples}, checked on {check}.",
             f"Mean error against f32: {self.mean_error:.4g}, on values of mean size {self.mean_size:.4g}.",
         ]
         if self.same_answer is not None:

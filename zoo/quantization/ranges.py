@@ -10,7 +10,7 @@ from zoo.graph import Graph, Tensor, ops
 
 HOW_TO_CALIBRATE = (
     "Pass some typical inputs, as in zoo.load(..., dtype='int8', calibration=photos), or store the ranges once with "
-    "`zoo quantize MODEL PHOTOS FOLDER`."
+    "`zoo quantize MODEL PHOTOS small.onnx`."
 )
 
 

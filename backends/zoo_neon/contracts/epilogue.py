@@ -18,16 +18,17 @@ class Parameters(NamedTuple):
     zero_point: float = 0
     low: float = 0  # the range of a quantized result, from the zero point
     high: float = 0
-    zero_points: int = 0  # the last three again, as words that are ready to broadcast: twice in 16 bits,
-    lowest: int = 0  # and as four stored bytes
+    zero_points: int = 0  # a word that holds it twice, in 16 bits
+    lowest: int = 0  # a word that holds four stored bytes of each bound
     highest: int = 0
 
 
 # An estimate is a level before it is rounded down, in fixed point. A margin is added that covers its errors: in
 # a level's range, one unit each from rounding the sum and the slope, and a half each from the result's two roundings.
-FRACTION_BITS, MARGIN = 16, 4
+ESTIMATE_BITS = 16  # of its fraction
+MARGIN = 4
 
-LAYOUT = struct.Struct("7f3I")  # of `Parameters`
+LAYOUT = struct.Struct("".join("f" if kind is float else "I" for kind in Parameters.__annotations__.values()))
 TAIL_ROLES = tuple(f"tail {index}" for index in range(6))
 ROLES = ("x", "y", "z", "residual", "head", "before", "add", "after", *TAIL_ROLES)  # a group's inputs, then its nodes
 

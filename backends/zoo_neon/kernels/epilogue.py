@@ -15,8 +15,8 @@ from zoo_neon.kernels.operands import parameters_of, scaled, unscaled
 from zoo_neon.kernels.requantizing import levels_of
 from zoo_neon.vectors import simd
 from zoo_neon.vectors.functions import BINARY, UNARY
-from zoo_neon.vectors.levels import nearest_level, nearest_whole, stored_bytes
-from zoo_neon.vectors.numbers import load_wide, narrow
+from zoo_neon.vectors.levels import nearest_level, stored_bytes
+from zoo_neon.vectors.numbers import ROUNDER, load_wide, narrow
 from zoo_neon.vectors.simd import at_most, load, where
 from zoo_neon.vectors.values import F32, Value
 
@@ -145,4 +145,4 @@ class Writer:
         p = self._parameters(role, value)
         level = value * p.inverse_scale if value.is_float else value.convert("sitofp", F32)
         level = at_most(where(level > p.low, level, p.low), p.high)  # NaN becomes the lowest
-        return (nearest_whole(level) if value.is_float else level) * p.scale
+        return (level + ROUNDER - ROUNDER if value.is_float else level) * p.scale  # which never gives a negative zero

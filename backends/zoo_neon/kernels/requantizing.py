@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from functools import partial, reduce
 
 from zoo_neon import cpu
-from zoo_neon.contracts.epilogue import FRACTION_BITS, MARGIN, Epilogue, EpilogueArguments
+from zoo_neon.contracts.epilogue import ESTIMATE_BITS, MARGIN, Epilogue, EpilogueArguments
 from zoo_neon.cpu import LANES
 from zoo_neon.vectors import simd
 from zoo_neon.vectors.levels import x86_nearest
@@ -27,7 +27,7 @@ def levels_of(sums: Sequence[Value], channels: Sequence[Value], spec: Epilogue, 
     if spec.late_bias or cpu.VECTORS not in (cpu.AVX2, cpu.AVX512):
         return exactly()
     estimates = list(map(partial(_estimate, spec, p), sums, channels))
-    return simd.branch(_in_doubt(estimates), exactly, lambda: [x >> FRACTION_BITS for x in estimates], likely=False)
+    return simd.branch(_in_doubt(estimates), exactly, lambda: [x >> ESTIMATE_BITS for x in estimates], likely=False)
 
 
 def _estimate(spec: Epilogue, p: EpilogueArguments, sums: Value, channel: Value) -> Value:
@@ -41,7 +41,7 @@ def _estimate(spec: Epilogue, p: EpilogueArguments, sums: Value, channel: Value)
 def _in_doubt(estimates: Sequence[Value]) -> Value:
     """Whether any is within its error of a step. One that has overflowed has no fraction, and so counts too."""
     least = reduce(partial(simd.lanewise, "umin"), [x.view(I16, 2 * LANES) for x in estimates])
-    fractions = least.view(I32, LANES) & ((1 << FRACTION_BITS) - 1)
+    fractions = least.view(I32, LANES) & ((1 << ESTIMATE_BITS) - 1)
     return simd.any_lane(fractions < 2 * MARGIN)
 
 

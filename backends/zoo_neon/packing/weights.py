@@ -6,7 +6,7 @@ import numpy as np
 
 from zoo.graph import DType, Quantization, Tensor, TensorType, decode, fixed_point
 from zoo_neon.contracts import SLACK
-from zoo_neon.contracts.epilogue import FRACTION_BITS, MARGIN
+from zoo_neon.contracts.epilogue import ESTIMATE_BITS, MARGIN
 from zoo_neon.packing.block import Packed
 
 _LARGEST_PLAIN_SUM = 1 << 30  # up to here, requantizing cannot overflow 32 bits
@@ -95,6 +95,6 @@ def _lines(multipliers: np.ndarray, shifts: np.ndarray) -> list[np.ndarray]:
     """
     slopes = np.pad(np.ldexp(multipliers.astype(np.float64), -31 - shifts), (0, SLACK // 4))
     steps = np.pad(np.where(shifts > 0, np.ldexp(0.5, -shifts), 0), (0, SLACK // 4))
-    one = 1 << FRACTION_BITS
+    one = 1 << ESTIMATE_BITS
     lines = slopes * one, (0.5 + steps) * one + MARGIN, (0.5 - steps) * one + MARGIN
     return [values.astype(np.float32) for values in lines]

@@ -38,7 +38,7 @@ def load(specs: Sequence[Spec]) -> list[str]:
     symbols = list(map(_symbol, specs))
     with _lock:
         missing = [(spec, symbol) for spec, symbol in zip(specs, symbols, strict=True) if not _load_cached(symbol)]
-        for spec, symbol in announced(missing, "Compiling kernels for this CPU, once"):
+        for spec, symbol in announced(missing, "Compiling new kernels for this CPU"):
             code = _machine().emit_object(_module(spec))
             _write(symbol, code)
             _load(symbol, code)

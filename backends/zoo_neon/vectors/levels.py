@@ -11,11 +11,6 @@ _PACKS = {cpu.AVX512: "llvm.x86.avx512.{}.512", cpu.AVX2: "llvm.x86.avx2.{}"}
 _FARTHEST_LEVEL = 255.0
 
 
-def nearest_whole(x: Value) -> Value:
-    """Of a small float. Ties go to even."""
-    return x + ROUNDER - ROUNDER if cpu.VECTORS is cpu.PORTABLE else simd.lanewise("roundeven", x)
-
-
 def nearest_level(x: Value) -> Value:
     """Ties go to even. What is out of every range stays so, and NaN goes below them."""
     x = at_most(x, _FARTHEST_LEVEL)

@@ -14,7 +14,7 @@ from zoo.errors import Error
 from zoo.host import cache, environment
 from zoo.host.cores import usable_cores
 
-EXTRAS = {"coco": "pycocotools", "draw": "graphviz", "ray": "ray"}
+EXTRAS = {"coco": "pycocotools", "draw": "graphviz", "ray": "ray", "video": "av"}
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,6 @@ from zoo.catalogue import plugins
 from zoo.catalogue.network import ModelSpec, Network
 from zoo.compiler.claiming import claim
 from zoo.compiler.simplify import simplify
-from zoo.errors import Error
 from zoo.graph import Graph, Shape, Tensor, ops
 from zoo.vision.recipe import Recipe
 from zoo.weights.binding import bind
@@ -76,8 +75,7 @@ def backends_of(graph: Graph, targets: Sequence[str], options: Mapping[str, Any]
     """The backend that would claim each node. Nothing is compiled."""
     backends = plugins.backends(Settings(options=options))
     claims = claim(graph, [backends.name_of(target) for target in targets], backends)
-    if unknown := set(options).difference(*(started.options for started in backends.values())):
-        raise Error(f"Neither the model nor its target takes {min(unknown)!r}. Leave it out.")
+    backends.require_known_options()
     return {node: found.backend for node, found in claims.items()}
 
 

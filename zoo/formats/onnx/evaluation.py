@@ -105,6 +105,8 @@ class Evaluation:
             return self._choose
         if node.operator == "Loop":
             return self._loop
+        if plain := kernels.PLAIN.get(node.operator):
+            return lambda operands: [plain(*operands, **node.attributes)]
         if node.operator in _RECURRENT_ACTIVATIONS:
             _require_plain_cell(node)
         inputs = [helper.make_empty_tensor_value_info(name) for name in proto.input if name]
@@ -116,8 +118,6 @@ class Evaluation:
         except Exception:  # its errors for a missing operator share no base class
             raise Error("the operator is not supported") from None
 
-        if plain := kernels.PLAIN.get(node.operator):
-            return lambda operands: [plain(*operands, **node.attributes)]
         kernel = kernels.QUICKER.get(node.operator)
 
         def evaluate(operands: Sequence[Any]) -> list[Any]:

@@ -46,7 +46,7 @@ class Gathering(Channelwise):
         self.padding = context.filled(x, NEUTRAL[function], x.shape[-1] * x.dtype.storage.itemsize)
         spec: Spec
         if unrolls:
-            lanes, vectors = lanes_for(x.shape[-1]), vectors_for(x.shape[-1])
+            lanes, vectors = lanes_for(x.shape[-1]), 1 if context.any_size else vectors_for(x.shape[-1])
             self.channel_unit = lanes * vectors
             epilogue = self.epilogue.spec(channels, self.channel_unit)
             spec = SmallGather(x.dtype, epilogue, function, (down.taps, across.taps), lanes, vectors)
