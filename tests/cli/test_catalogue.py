@@ -66,7 +66,7 @@ def test_a_drawing_has_a_colour_for_each_backend_and_names_stay_text():
 
 @pytest.mark.parametrize("pattern", ["res*50", "ResNet50", "resnet?0", "*50.a1_*"])
 def test_a_pattern_may_leave_out_the_tag(cli, pattern):
-    names = [model["name"] for model in cli.json(["list", pattern])["models"]]
+    names = [model["name"] for model in cli.json(f"list {pattern}")["models"]]
     assert "resnet50.a1_in1k" in names
     assert all("50" in name for name in names)
 
