@@ -70,6 +70,15 @@ def test_results_that_share_memory(build):
     verify(Case("shared", build, [(7, 5, 19)], batch=3), threads=[1, 3])
 
 
+@pytest.mark.parametrize("function", ["mean", "sum", "max", "min"])
+@pytest.mark.parametrize("channels", [3, 70])
+def test_a_wide_map_is_reduced_a_line_at_a_time(function, channels):
+    def build(x):
+        return g.apply(ops.Reduce(function, (1, 2)), g.conv(x, "conv", channels, 1))
+
+    verify(Case("lines", build, [(37, 50, 8)], batch=3), threads=[2, 5])
+
+
 def test_a_gate_is_applied_in_strips_with_the_layer_that_reads_it():
     plans = verify(Case("gated", gated, [(70, 61, 19)], batch=3), threads=[1, 3], nonfinite=False)
     assert all("in strips with" in plan for plan in plans)

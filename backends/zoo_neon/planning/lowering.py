@@ -10,7 +10,7 @@ from zoo_neon.planning.layers.convolution import Convolution
 from zoo_neon.planning.layers.deconvolution import Deconvolution, SubpixelConvolution
 from zoo_neon.planning.layers.direct import DirectConvolution, WideDepthwiseConvolution
 from zoo_neon.planning.layers.elementwise import Arithmetic, MapArithmetic, Movement
-from zoo_neon.planning.layers.gathering import AnyDepthwise, Pooling, Reduction, Resizing
+from zoo_neon.planning.layers.gathering import AnyDepthwise, MapReduction, Pooling, Reduction, Resizing
 from zoo_neon.planning.layers.norms import Normalization
 from zoo_neon.planning.layers.padded_lines import CHANNELS_LAST, StemConvolution, ThinConvolution
 from zoo_neon.planning.layers.products import BatchedProduct, BlockedAttention
@@ -63,6 +63,8 @@ def _layer(group: Group, context: Context) -> Layer:
             return AlongRows(group, context)
         case ops.Reduce(axes=axes) if axes[-1] == len(group.head.shape) - 1:
             return AlongRows(group, context)
+        case ops.Reduce() if MapReduction.suits(group.head):
+            return MapReduction(group, context)
         case ops.Reduce():
             return Reduction(group, context)
         case ops.Pool():

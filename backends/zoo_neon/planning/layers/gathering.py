@@ -1,9 +1,10 @@
 """Layers that combine a window of pixels channel by channel."""
 
 import math
+from dataclasses import replace
 
 from zoo.backend import Group, ceil_div
-from zoo.graph import DType, ops, resize_taps
+from zoo.graph import DType, Tensor, apply, ops, resize_taps
 from zoo_neon.contracts import Spec
 from zoo_neon.contracts.gather import NEUTRAL, Gather, GatherArguments, GatherAxis, GatherFunction, SmallGather
 from zoo_neon.cpu import LANES
@@ -12,13 +13,15 @@ from zoo_neon.packing.weights import Bias, Weights
 from zoo_neon.planning.addresses import Place
 from zoo_neon.planning.context import Context
 from zoo_neon.planning.epilogue import EpiloguePlan
+from zoo_neon.planning.layers.base import Layer, Places
 from zoo_neon.planning.layers.channelwise import Channelwise
 from zoo_neon.planning.strided import lanes_for, vectors_for
-from zoo_neon.planning.tasks import Call, Task
+from zoo_neon.planning.tasks import Call, Stage, Task
 from zoo_neon.planning.windows import Axis, Windows
 
 VECTORS_FOR_ANY_CHANNELS = 2
 MOST_UNROLLED_TAPS = 9
+SHORTEST_REDUCED_LINE = 24  # in pixels: with fewer, a second stage costs as much as it saves
 CYCLES_PER_TAP = 1.5  # of one vector
 EPILOGUE_TAPS = 2  # what finishing a vector costs, as so many more taps
 _POOL_FUNCTIONS: dict[str, GatherFunction] = {"max": "max", "average": "mean", "l2": "l2"}
@@ -95,6 +98,31 @@ class Reduction(Gathering):
         self.prepare(
             op.function, _regular(self.windows.down), _regular(self.windows.across), context.if_fixed(shape[-1])
         )
+
+
+class MapReduction(Layer):
+    """Over a large map: first along each line, which the thread that wrote it still has, and then down the lines."""
+
+    method = "gather"
+
+    @staticmethod
+    def suits(node: Tensor) -> bool:
+        x = node.inputs[0]
+        is_over_map = isinstance(node.op, ops.Reduce) and node.op.axes == (1, 2) and len(x.shape) == 4
+        return is_over_map and x.dtype == DType.F32 and x.shape[1] > 1 and x.shape[2] >= SHORTEST_REDUCED_LINE
+
+    def __init__(self, group: Group, context: Context) -> None:
+        super().__init__(group, context)
+        assert isinstance(self.node.op, ops.Reduce)
+        self._lines = apply(ops.Reduce(self.node.op.function, (2,)), self.x)
+        self._along = Reduction(Group(self._lines), context)
+        self._down = Reduction(Group(replace(self.node, inputs=(self._lines,))), context)
+
+    def stages(self, places: Places) -> list[Stage]:
+        x, start = places[self.x], self.context.space.map(self.context.batch * self._lines.type.nbytes)
+        lines = Place(start, 4 * self.x.shape[-1], x.by_columns)
+        own = {self.x: x, self._lines: lines, self._down.output: places[self.output]}
+        return self._along.stages(own) + self._down.stages(own)
 
 
 class Resizing(Gathering):
