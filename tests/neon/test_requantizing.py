@@ -73,3 +73,16 @@ def test_a_level_that_rounds_up_to_zero_has_no_sign():
     y = graph.dequantize(graph.apply(ops.Binary("div"), constant(2), quarter, quantization=steps))
     result = zoo.load(Graph(x, y))(np.full((1, 1, 2, 8), -0.05, np.float32))
     np.testing.assert_allclose(result, 127 * 0.05, rtol=1e-6)
+
+
+@pytest.mark.parametrize(("low", "high"), [(0, 6), (-3, 1000), (2, 2), (-1000, 1000)])
+def test_a_clip_narrows_the_stored_range(low, high):
+    x, steps = graph.input((256, 1)), Quantization(0.1, 100)
+    weights, bias = (
+        constant([[1]], "weights", DType.I8, Quantization(1.0)),
+        constant([0], "bias", DType.I32, Quantization(0.1)),
+    )
+    y = graph.apply(ops.MatMul(), graph.quantize(x, steps), weights, bias, quantization=steps)
+    real = (BYTES[None] - 100) / 10
+    result = zoo.load(Graph(x, graph.dequantize(graph.apply(ops.Unary("clip", low, high), y))))(real)
+    np.testing.assert_allclose(result, real.clip(low, high), atol=1e-5)

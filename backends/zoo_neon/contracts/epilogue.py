@@ -54,6 +54,7 @@ class Epilogue:
     signed: bool = False  # requantized sums may be negative
     late_bias: bool = False  # integer sums and their bias might not fit 32 bits, so they meet here, in 64
     tail: tuple[TailStep, ...] = ()
+    clips: bool = False  # stored bytes may have a narrower range than 0 to 255
 
 
 class EpilogueArguments(NamedTuple):

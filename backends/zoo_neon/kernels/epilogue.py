@@ -15,7 +15,7 @@ from zoo_neon.kernels.operands import parameters_of, scaled, unscaled
 from zoo_neon.kernels.requantizing import levels_of
 from zoo_neon.vectors import simd
 from zoo_neon.vectors.functions import BINARY, UNARY
-from zoo_neon.vectors.levels import nearest_level, stored_bytes
+from zoo_neon.vectors.levels import clipped_bytes, nearest_level, stored_bytes
 from zoo_neon.vectors.numbers import ROUNDER, load_wide, narrow
 from zoo_neon.vectors.simd import at_most, load, where
 from zoo_neon.vectors.values import F32, Value
@@ -121,7 +121,9 @@ class Writer:
     def _store_bytes(self, value: Value, p: Any, results: Sequence[_Result]) -> None:
         """Neighbours in a row share a store."""
         levels = nearest_level(value * p.inverse_scale) if value.is_float else value
-        stored, start = stored_bytes(levels, p.zero_points, p.lowest, p.highest), 0
+        stored, start = stored_bytes(levels, p.zero_points), 0
+        if self.spec.clips:
+            stored = clipped_bytes(stored, p.lowest, p.highest)
         for _, neighbours in groupby(results, lambda x: x.row):
             first, *others = neighbours
             stop = start + (1 + len(others)) * self.lanes

@@ -25,6 +25,7 @@ class EpiloguePlan:
         self._dtype, self._bias, self._discard = dtype, bias, context.space.discard
         tensors |= zip(TAIL_ROLES, tail, strict=False)
         parameters = {role: found for role, x in tensors.items() if x and (found := _parameters(x))}
+        self._clips = False
         for role, follower in (("head", "before"), ("add", "after")):
             x, clip = tensors.get(role), tensors.get(follower)
             if x and clip and x.type.quantization and x.type == clip.type and _function(clip) == "clip":
@@ -32,6 +33,7 @@ class EpiloguePlan:
                 low, high = _levels(parameters[follower].a, parameters[follower].b, x.type.quantization)
                 parameters[role] = parameters[role]._replace(low=low, high=high)
                 tensors[follower] = None
+                self._clips |= high - low < 255
         self._before, self._after = _function(tensors.get("before")), _function(tensors.get("after"))
         self._residual = tensors.get("add") is not None
         self._signed = bool(bias.multipliers) and parameters["head"].low < 0
@@ -70,6 +72,7 @@ class EpiloguePlan:
             self._signed,
             late_bias,
             self._tail,
+            self._clips,
         )
 
     def arguments(self, out: Place = NOWHERE, residual: Place = NOWHERE) -> EpilogueArguments:

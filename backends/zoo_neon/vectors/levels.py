@@ -28,14 +28,17 @@ def x86_nearest(x: Value) -> Value:
     return call("llvm.x86.avx.cvt.ps2dq.256" if x.lanes == 8 else "llvm.x86.sse2.cvtps2dq", result, x)
 
 
-def stored_bytes(levels: Value, zero_points: Value, lowest: Value, highest: Value) -> Value:
-    """Of up to four vectors of levels. The others are words: two 16-bit zero points, and four bytes of each bound."""
+def stored_bytes(levels: Value, zero_points: Value) -> Value:
+    """Of up to four vectors of levels, which saturate. `zero_points` is a word that has it twice."""
     if cpu.VECTORS in _PACKS and levels.lanes >= LANES:
-        stored = _packed(simd.in_registers(levels), zero_points.splat(LANES).view(I16, 2 * LANES))
-    else:
-        shorts = clamp(levels, -(2**15), 2**15 - 1).convert("trunc", I16)
-        shorts = simd.lanewise("sadd.sat", shorts, zero_points.convert("trunc", I16))
-        stored = clamp(shorts, 0, 255).convert("trunc", I8)
+        return _packed(simd.in_registers(levels), zero_points.splat(LANES).view(I16, 2 * LANES))
+    shorts = clamp(levels, -(2**15), 2**15 - 1).convert("trunc", I16)
+    shorts = simd.lanewise("sadd.sat", shorts, zero_points.convert("trunc", I16))
+    return clamp(shorts, 0, 255).convert("trunc", I8)
+
+
+def clipped_bytes(stored: Value, lowest: Value, highest: Value) -> Value:
+    """Each bound is a word that has it four times."""
     low, high = (word.splat(stored.lanes // 4).view(I8, stored.lanes) for word in (lowest, highest))
     return simd.lanewise("umin", simd.lanewise("umax", stored, low), high)
 
