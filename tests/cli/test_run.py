@@ -115,7 +115,7 @@ def test_a_label_that_the_output_cannot_encode_is_escaped(cli):
         ("run tiny empty", 1, "no photos in 'empty'"),
         (f"run tiny {PHOTO} --target clvk", 1, "no backend 'clvk'"),
         (f"run tiny {PHOTO} --type=qasymm8_signed", 1, "qasymm8_signed"),
-        (f"run tiny {PHOTO} --enable-tuner", 1, "enable_tuner"),
+        (f"run tiny {PHOTO} --enable-tuner", 1, "takes --enable-tuner"),
         (f"run tiny {PHOTO} --mlgo-file=x", 1, "--enable-tuner"),
         (f"run tiny {PHOTO} --unknown", 2, "--unknown"),
         (f"run tiny {PHOTO} --threads=-1", 2, "--threads"),
