@@ -116,7 +116,7 @@ def test_an_arm_cpu_is_asked_what_it_has(monkeypatch):
 def test_a_cpu_with_no_optional_instructions():
     program = """
 import zoo.testing
-for name in "pointwise-5x3x19-outputs70-size1-", "softmax-5x37-f16":
+for name in "pointwise-5x3x19-outputs70-size1-", "softmax-5x37-f16", "pool-average-7x8x19-size3-stride2-padding1-u8":
     report = zoo.testing.check_backend("neon", name, quick=True)
     assert report.ok, str(report)
 """

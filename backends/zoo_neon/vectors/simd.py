@@ -6,6 +6,7 @@ from typing import Any
 
 from llvmlite import ir
 
+from zoo.backend import ceil_div
 from zoo_neon import cpu
 from zoo_neon.vectors.values import F32, I1, I8, I16, I32, I64, VOID, Value, builder, call, shaped
 
@@ -36,7 +37,7 @@ def spaced(first: Value, pitch: Value | int, count: int) -> list[Value]:
 
 def stack_memory(size: int) -> Value:
     with builder().goto_entry_block():  # inside a loop, the stack would grow with each turn
-        slot = builder().alloca(I64, size // 8)
+        slot = builder().alloca(I64, ceil_div(size, 8))
     return Value(builder().ptrtoint(slot, I64))
 
 
@@ -71,7 +72,7 @@ def store(address: Value, value: Value, count: Value | None = None) -> None:
 def _store_in_pieces(address: Value, value: Value, count: Value) -> None:
     """One piece for each bit of `count`, which is less than the lanes."""
     itemsize = _ITEMSIZES[value.element]
-    copy = stack_memory(max(8, value.lanes * itemsize))
+    copy = stack_memory(value.lanes * itemsize)
     store(copy, value)
     for bit in reversed(range((value.lanes - 1).bit_length())):
         with builder().if_then(((count & 1 << bit) > 0).llvm):
