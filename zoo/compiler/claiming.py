@@ -66,10 +66,12 @@ def claim(graph: Graph, targets: Sequence[str], backends: Backends) -> dict[Tens
 
 def regions(graph: Graph, claims: Mapping[Tensor, Claim]) -> list[tuple[str, Graph]]:
     """Each run of one backend's nodes, as a graph of its own."""
-    in_order = [(name, list(run)) for name, run in groupby(graph.nodes, lambda node: claims[node].backend)]
+    runs = [(name, list(run)) for name, run in groupby(graph.nodes, lambda node: claims[node].backend)]
+    if len(runs) > len({name for name, _ in runs}):
+        # Each run may copy maps off a device. But a node that moves may lose a fusion, so that must save a run.
+        runs = min(runs, _gathered(graph, claims), key=len)
     found = []
-    # Each run may copy maps off a device. But a node that moves may lose a fusion, so that must save a run.
-    for name, run in min(in_order, _gathered(graph, claims), key=len):
+    for name, run in runs:
         nodes = dict.fromkeys(run)
         inputs = dict.fromkeys(x for node in nodes for x in node.inputs if x.batched and x not in nodes)
         outputs = [x for x in nodes if graph.is_output(x) or any(reader not in nodes for reader in graph.readers[x])]

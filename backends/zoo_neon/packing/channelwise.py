@@ -68,7 +68,7 @@ def pack_diagonals(weights: Weights, dtype: DType, slides: bool) -> Diagonals:
         channels_last = np.ascontiguousarray(weights.filters.read().transpose(0, 2, 3, 1))
         filters, group = channels_last.view(np.int32).transpose(0, 3, 1, 2), group // depth
     else:
-        filters = filters.astype(np.float32)
+        filters = filters.astype(np.float32, copy=False)
     taps = math.prod(filters.shape[2:])
 
     # Diagonal d of a lane has the weights from that lane's word to output channel lane ^ (d * depth).
